@@ -1,0 +1,1 @@
+"""The file layer: records what each change destroys, and takes changes back."""

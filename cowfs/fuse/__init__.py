@@ -1,0 +1,1 @@
+"""A thin pyfuse3 adapter over capture."""

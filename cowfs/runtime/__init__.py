@@ -1,0 +1,1 @@
+"""Process life, namespaces and the control socket."""

@@ -1,0 +1,1 @@
+"""What the commands do to a store, the same whether or not it is mounted."""

@@ -1,0 +1,1 @@
+"""The block store and the journal. Knows nothing of FUSE."""
