@@ -1,0 +1,122 @@
+"""The Linux calls that Python's standard library lacks."""
+
+import ctypes
+import os
+import struct
+from typing import Literal
+
+CLONE_NEWNS = 0x00020000
+CLONE_NEWUSER = 0x10000000
+
+MS_RDONLY = 1
+MS_NOSUID = 2
+MS_NODEV = 4
+MS_NOEXEC = 8
+MS_BIND = 1 << 12
+MS_REC = 1 << 14
+MS_POSIXACL = 1 << 16
+MS_PRIVATE = 1 << 18
+MS_SLAVE = 1 << 19
+MNT_FORCE = 1
+MNT_DETACH = 2
+UMOUNT_NOFOLLOW = 8
+
+RENAME_NOREPLACE = 1
+RENAME_EXCHANGE = 2
+
+PR_SET_PDEATHSIG = 1
+PR_SET_SECUREBITS = 28
+SECBIT_NO_SETUID_FIXUP = 4
+
+_AT_SYMLINK_NOFOLLOW = 0x100
+_AT_EMPTY_PATH = 0x1000
+_STATX_BTIME = 0x800
+_STATX_SIZE = 256
+_STATX_MASK_AND_BIRTH = struct.Struct("=I76xqI")
+_PUNCH_HOLE_KEEP_SIZE = 3
+_UTIME_OMIT = (1 << 30) - 2
+_UTIME_NOW = (1 << 30) - 1
+_AT_FDCWD = -100
+# Calls this new have the same number on every common architecture.
+_SYS_OPEN_TREE = 428
+_SYS_MOVE_MOUNT = 429
+_CLONE_TREE = 1 | 0x8000 | os.O_CLOEXEC
+_MOVE_MOUNT_F_EMPTY_PATH = 4
+
+NewTime = int | Literal["now"] | None
+"""Nanoseconds, the filesystem's own clock, or None to leave a time as it is."""
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _checked(result: int) -> None:
+    if result < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code))
+
+
+def fd_path(fd: int) -> bytes:
+    """A path to exactly the inode that `fd` is open on, even a symlink or a deleted file."""
+    return b"/proc/self/fd/%d" % fd
+
+
+def birth_ns(fd: int, name: bytes = b"") -> int:
+    """When an inode was made, or 0 where the filesystem does not say."""
+    buffer = ctypes.create_string_buffer(_STATX_SIZE)
+    _checked(_libc.statx(fd, name, _AT_EMPTY_PATH | _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, buffer))
+    mask, seconds, nanoseconds = _STATX_MASK_AND_BIRTH.unpack_from(buffer)
+    return int(seconds * 10**9 + nanoseconds) % (1 << 63) if mask & _STATX_BTIME else 0
+
+
+def rename(folder_fd: int, name: bytes, new_folder_fd: int, new_name: bytes, flags: int) -> None:
+    _checked(_libc.renameat2(folder_fd, name, new_folder_fd, new_name, flags))
+
+
+def punch_hole(fd: int, offset: int, length: int) -> None:
+    _checked(_libc.fallocate64(fd, _PUNCH_HOLE_KEEP_SIZE, ctypes.c_int64(offset), ctypes.c_int64(length)))
+
+
+def _timespec(time: NewTime) -> tuple[int, int]:
+    return divmod(time, 10**9) if isinstance(time, int) else (0, _UTIME_OMIT if time is None else _UTIME_NOW)
+
+
+def set_times(path: bytes, atime: NewTime, mtime: NewTime) -> None:
+    _checked(_libc.utimensat(_AT_FDCWD, path, (ctypes.c_long * 4)(*_timespec(atime), *_timespec(mtime)), 0))
+
+
+def set_file_identity(uid: int, gid: int) -> None:
+    """Choose who owns the files that this thread makes."""
+    _libc.setfsgid(gid)
+    _libc.setfsuid(uid)
+
+
+def prctl(option: int, value: int) -> None:
+    zero = ctypes.c_ulong(0)
+    _checked(_libc.prctl(option, ctypes.c_ulong(value), zero, zero, zero))
+
+
+def unshare(flags: int) -> None:
+    _checked(_libc.unshare(flags))
+
+
+def setns(fd: int) -> None:
+    _checked(_libc.setns(fd, 0))
+
+
+def mount(source: bytes, target: bytes, fstype: bytes | None, flags: int, options: bytes | None = None) -> None:
+    _checked(_libc.mount(source, target, fstype, ctypes.c_ulong(flags), options))
+
+
+def umount(target: bytes, flags: int) -> None:
+    _checked(_libc.umount2(target, flags))
+
+
+def clone_mount(fd: int) -> int:
+    """A detached bind mount of what `fd` is open on, with the mounts below it. It can cross namespaces."""
+    tree: int = _libc.syscall(_SYS_OPEN_TREE, fd, b"", _CLONE_TREE | _AT_EMPTY_PATH)
+    _checked(tree)
+    return tree
+
+
+def attach_mount(tree: int, target: bytes) -> None:
+    _checked(_libc.syscall(_SYS_MOVE_MOUNT, tree, b"", _AT_FDCWD, target, _MOVE_MOUNT_F_EMPTY_PATH))

@@ -1,0 +1,69 @@
+"""Old file contents: addressed by hash, compressed, stored once."""
+
+from collections.abc import Callable
+from itertools import count
+
+import zstandard
+from xxhash import xxh3_128_digest
+
+from cowfs.store.records import HOLE, Extent
+from cowfs.store.tables import Table, Tables
+
+BLOCK_SIZE = 64 << 10
+_DIGEST_SIZE = 16
+_RAW = b"\x00"
+_ZSTD = b"\x01"
+
+
+class DamagedBlockError(Exception):
+    """A block is missing, or is no longer what was stored."""
+
+
+class Blocks:
+    """Any thread may read; one at a time may write."""
+
+    def __init__(self, tables: Tables, digest: Callable[[bytes], bytes] = xxh3_128_digest) -> None:
+        self._tables = tables
+        self._digest = digest
+        self._compress = zstandard.ZstdCompressor(level=1).compress
+
+    def put(self, data: bytes) -> bytes:
+        """Store `data` so that it survives a crash, and return its address."""
+        digest = self._digest(data)
+        # Colliding xxh3 inputs can be constructed, so a hit counts only if the bytes agree.
+        for rank in count():
+            address = digest + rank.to_bytes(2, "big")
+            stored = self._tables.get(Table.BLOCKS, address)
+            if stored is None:
+                packed = self._compress(data)
+                value = _ZSTD + packed if len(packed) < len(data) else _RAW + data
+                self._tables.put_logged(Table.BLOCKS, address, value)
+                break
+            if _unpack(stored) == data:
+                break
+        return address
+
+    def get(self, address: bytes) -> bytes:
+        stored = self._tables.get(Table.BLOCKS, address)
+        if stored is None:
+            raise DamagedBlockError(f"block {address.hex()} is missing from the store")
+        data = _unpack(stored)
+        if data is None or self._digest(data) != address[:_DIGEST_SIZE]:
+            raise DamagedBlockError(f"block {address.hex()} is damaged")
+        return data
+
+    def read(self, extent: Extent) -> bytes:
+        if extent.block == HOLE:
+            return bytes(extent.length)
+        return self.get(extent.block)[extent.skip : extent.skip + extent.length]
+
+
+def _unpack(stored: bytes) -> bytes | None:
+    if stored[:1] == _RAW:
+        return stored[1:]
+    try:
+        if zstandard.frame_content_size(stored[1:]) > BLOCK_SIZE:
+            return None
+        return zstandard.decompress(stored[1:])
+    except zstandard.ZstdError:
+        return None

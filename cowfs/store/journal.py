@@ -1,0 +1,76 @@
+"""The ordered record of changes, and the way from a wall time to a place in it."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+
+from cowfs.store.records import Change, Tally
+from cowfs.store.rows import Rows
+from cowfs.store.tables import Table, Tables
+
+
+class Journal:
+    """Changes are numbered from 1 with no gaps. One is open at a time: `begin`, then `finish` or `cancel`."""
+
+    def __init__(self, tables: Tables, clock: Callable[[], int]) -> None:
+        self._tables = tables
+        self._clock = clock
+        self.changes = Rows(tables, Table.CHANGES, Change)
+        self.tallies = Rows(tables, Table.TALLIES, Tally)
+        # An era is a stretch in which the clock never stepped back: first sequence number -> its time.
+        self._eras = Rows(tables, Table.ERAS, int)
+        last = self.changes.get(self.changes.last)
+        self._last_time_ns = last.time_ns if last else 0
+        self.last_seq = self.changes.last - (last is not None and not last.done)
+
+    @property
+    def next_seq(self) -> int:
+        return self.last_seq + 1
+
+    def unfinished(self) -> Change | None:
+        """The change that a crash interrupted, if any. It may or may not have reached the disk."""
+        return self.changes.get(self.next_seq)
+
+    def begin(self, change: Change) -> None:
+        """Record the intent. If this raises, the change must not be made."""
+        change.time_ns = self._clock()
+        if change.time_ns < self._last_time_ns:
+            self._eras.put(self.next_seq, change.time_ns)
+        self.changes.put_logged(self.next_seq, change)
+        self._last_time_ns = change.time_ns
+
+    def finish(self, change: Change) -> None:
+        seq = self.next_seq
+        change.done = True
+        self.changes.put(seq, change)
+        tally = self.tallies.get(change.step) or Tally(seq, seq, {})
+        tally.last_seq = seq
+        tally.counts[change.op] = tally.counts.get(change.op, 0) + 1
+        self.tallies.put(change.step, tally)
+        self._tables.log_earlier_writes()
+        self.last_seq = seq
+
+    def cancel(self) -> None:
+        self.changes.put(self.next_seq, None)
+        self._tables.log_earlier_writes()
+
+    def between(self, after_seq: int, last_seq: int) -> Iterator[tuple[int, Change]]:
+        """The changes after one sequence number, up to and with another."""
+        expected = after_seq + 1
+        for seq, change in self.changes.items(expected):
+            if seq > last_seq or seq != expected:
+                break
+            expected += 1
+            yield seq, change
+        if expected <= last_seq:
+            raise KeyError(f"the store has no row {expected} in changes")
+
+    def seqs_at(self, time_ns: int) -> list[int]:
+        """The last change made by `time_ns`, once for each time that the clock showed it, oldest first."""
+        starts = sorted({1, *(seq for seq, _ in self._eras.items() if seq <= self.last_seq)})
+        ends = [*starts[1:], self.next_seq]
+        readings = []
+        for start, end in zip(starts, ends, strict=True):
+            made = bisect_right(range(start, end), time_ns, key=lambda seq: self.changes[seq].time_ns)
+            if (made or start == 1) and (start + made < end or end == self.next_seq):
+                readings.append(start + made - 1)
+        return readings or [self.last_seq]

@@ -1,0 +1,200 @@
+"""The rows of the store. docs/format.md describes them; fields may only be added, last, with a default."""
+
+import os
+from enum import IntEnum, StrEnum
+
+from msgspec import Struct, field
+
+NO_FILE = 0
+NO_RUN = 0
+HOLE = b""
+
+Xattrs = dict[bytes, bytes | None]
+"""A value is None if the daemon may not read it."""
+Slot = tuple[int, bytes]
+"""A name in a folder, as (folder's file id, name). With NO_FILE as the folder, the name is an absolute path."""
+
+
+class Op(IntEnum):
+    CREATE = 1
+    MKDIR = 2
+    MKNOD = 3
+    SYMLINK = 4
+    LINK = 5
+    UNLINK = 6
+    RMDIR = 7
+    RENAME = 8
+    EXCHANGE = 9
+    WRITE = 10
+    APPEND = 11
+    TRUNCATE = 12
+    CHMOD = 13
+    CHOWN = 14
+    UTIMES = 15
+    XATTR = 16
+    UNHOLD = 17
+
+
+class Stat(Struct, array_like=True, frozen=True, gc=False):
+    """A file's attributes. Compared with the disk, they are the fingerprint that shows an outside edit."""
+
+    mode: int
+    uid: int
+    gid: int
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+    nlink: int
+    rdev: int
+
+    @staticmethod
+    def of(st: os.stat_result) -> "Stat":
+        return Stat(
+            st.st_mode,
+            st.st_uid,
+            st.st_gid,
+            st.st_size,
+            st.st_mtime_ns,
+            st.st_ctime_ns,
+            st.st_nlink,
+            st.st_rdev,
+        )
+
+
+class Extent(Struct, array_like=True, frozen=True, gc=False):
+    """`length` old bytes of a file at `offset`: a hole, or those of `block` from `skip` on."""
+
+    offset: int
+    length: int
+    block: bytes = HOLE
+    skip: int = 0
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.length
+
+
+class Image(Struct, array_like=True, gc=False):
+    """One file on both sides of one change. A missing side means that the file did not exist."""
+
+    file: int
+    before: Stat | None
+    after: Stat | None = None
+    extents: tuple[Extent, ...] = ()
+    xattrs: Xattrs | None = None
+    xattrs_after: Xattrs | None = None
+    link_target: bytes | None = None
+    # Of all the old contents of a small file, at the first write after an open.
+    digest: bytes | None = None
+
+
+class Entry(Struct, array_like=True, gc=False):
+    """One name on both sides of one change."""
+
+    folder: int
+    name: bytes
+    before: int
+    after: int
+
+
+class Held(Struct, array_like=True, frozen=True, gc=False):
+    """Where a deleted file's inode is kept: in a holding area, named after the change that deleted it."""
+
+    area: int
+    seq: int
+
+    @property
+    def name(self) -> bytes:
+        return b"%d" % self.seq
+
+
+class Change(Struct, array_like=True, gc=False):
+    """One mutation. It is written before the disk is touched, and again, `done`, with the result."""
+
+    op: Op
+    path: bytes
+    images: list[Image]
+    entries: list[Entry]
+    new_path: bytes = b""
+    held: Held | None = None
+    time_ns: int = 0
+    run: int = NO_RUN
+    step: int = 0
+    uid: int = 0
+    program: bytes = b""
+    done: bool = False
+
+
+class Identity(Struct, array_like=True, frozen=True, gc=False):
+    """What tells one inode from every other, across reboots and the reuse of inode numbers."""
+
+    disk: int
+    inode: int
+    birth_ns: int
+
+
+class File(Struct, array_like=True, gc=False):
+    """Where a file was last seen. The slots are hints: each use checks them against the identity."""
+
+    identity: Identity | None
+    slots: list[Slot]
+    held: Held | None = None
+
+
+class Run(Struct, array_like=True):
+    id: int
+    command: list[bytes]
+    cwd: bytes
+    uid: int
+    started_ns: int
+    pid: int
+    pid_started: int
+    ended_ns: int | None = None
+    exit_status: int | None = None
+    covered: bool = True
+    cwd_covered: bool = True
+
+
+class StepKind(StrEnum):
+    COMMAND = "command"
+    ROLLBACK = "rollback"
+    UNDO = "undo"
+    REDO = "redo"
+
+
+class Step(Struct, array_like=True):
+    """One command of a run, or one rollback."""
+
+    id: int
+    run: int
+    kind: StepKind
+    command: bytes
+    uid: int
+    started_ns: int
+    after_seq: int
+    outside: bool = False
+    undone: bool = False
+    # The rest describes a rollback.
+    finished: bool = True
+    left_something: bool = False
+    was_undone: dict[int, bool] = field(default_factory=dict)
+    target_step: int = 0
+
+
+class Tally(Struct, array_like=True, gc=False):
+    """What a step changed, kept as it goes so that `log` reads no changes."""
+
+    first_seq: int
+    last_seq: int
+    counts: dict[int, int]
+
+    @property
+    def total(self) -> int:
+        return sum(self.counts.values())
+
+
+class Mark(Struct, array_like=True):
+    name: str
+    seq: int
+    time_ns: int
+    uid: int
