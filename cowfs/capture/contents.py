@@ -1,0 +1,118 @@
+"""Saving the bytes, holes and extended attributes that a change is about to destroy."""
+
+import errno
+import fcntl
+import os
+import signal
+from collections.abc import Iterator
+
+from xxhash import xxh3_128_digest
+
+from cowfs.linux import fd_path
+from cowfs.store.blocks import BLOCK_SIZE, Blocks
+from cowfs.store.records import HOLE, Extent, Xattrs
+
+PAGE = 4096
+_MAX_DIGESTED_SIZE = 256 << 10
+_ZERO_PAGE = bytes(PAGE)
+
+
+def next_data(fd: int, offset: int, end: int) -> int:
+    """Where the hole at `offset` ends, or `offset` if there is none."""
+    try:
+        return min(os.lseek(fd, offset, os.SEEK_DATA), end)
+    except OSError as error:
+        if error.errno == errno.ENXIO:
+            return end
+        raise
+
+
+def _cut_at_hole(fd: int, offset: int, data: bytes) -> bytes:
+    """SEEK_HOLE may walk all of a large file, so ask only about the pages that read as zeros."""
+    for start in range(PAGE, len(data), PAGE):
+        if not data[start] and _ZERO_PAGE.startswith(data[start : start + PAGE]):
+            position = offset + start
+            if next_data(fd, position, position + 1) > position:
+                return data[:start]
+    return data
+
+
+def read_pieces(fd: int, start: int, end: int) -> Iterator[tuple[int, int, bytes | None]]:
+    """Yield (offset, length, bytes or None for a hole). Pieces end on block borders, so equal blocks match."""
+    offset = start
+    while offset < end:
+        data_at = next_data(fd, offset, end)
+        if data_at > offset:
+            yield offset, data_at - offset, None
+            offset = data_at
+            continue
+        data = _cut_at_hole(fd, offset, os.pread(fd, min(BLOCK_SIZE - offset % BLOCK_SIZE, end - offset), offset))
+        if not data:
+            return
+        yield offset, len(data), data
+        offset += len(data)
+
+
+def save_range(blocks: Blocks, fd: int, start: int, end: int, size: int) -> tuple[Extent, ...]:
+    """Save the pages that `start` to `end` touches: a write fills a whole page of a hole."""
+    pieces = read_pieces(fd, start - start % PAGE, min(end + -end % PAGE, size))
+    return tuple(Extent(offset, length, HOLE if data is None else blocks.put(data)) for offset, length, data in pieces)
+
+
+def save_for_write(blocks: Blocks, fd: int, offset: int, length: int, size: int) -> tuple[Extent, ...]:
+    if offset < size:
+        return save_range(blocks, fd, offset, offset + length, size)
+    last_page = size - size % PAGE
+    if last_page < size and offset < last_page + PAGE and next_data(fd, last_page, size) == size:
+        return (Extent(last_page, size - last_page),)
+    return ()
+
+
+def small_file_digest(fd: int, size: int) -> bytes | None:
+    """Lets a rollback check the bytes that it did not save, should someone edit them from outside."""
+    return xxh3_128_digest(os.pread(fd, size, 0)) if 0 < size <= _MAX_DIGESTED_SIZE else None
+
+
+def save_whole(blocks: Blocks, path_fd: int, size: int) -> tuple[Extent, ...]:
+    fd = os.open(fd_path(path_fd), os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        return save_range(blocks, fd, 0, size, size)
+    finally:
+        os.close(fd)
+
+
+def is_open_for_writing(path_fd: int) -> bool:
+    """Whether any process can still write to a regular file: the kernel refuses a read lease if so."""
+    try:
+        fd = os.open(fd_path(path_fd), os.O_RDONLY | os.O_NONBLOCK)
+    except (PermissionError, BlockingIOError):
+        return False
+    try:
+        # A broken lease sends a signal, and the default one would kill us.
+        fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except OSError as error:
+        return error.errno == errno.EAGAIN
+    finally:
+        os.close(fd)
+    return False
+
+
+def read_xattrs(fd: int) -> Xattrs:
+    path = fd_path(fd)
+    try:
+        names = os.listxattr(path)
+    except OSError as error:
+        if error.errno == errno.ENOTSUP:
+            return {}
+        raise
+    found: Xattrs = {}
+    for name in names:
+        try:
+            found[os.fsencode(name)] = os.getxattr(path, name)
+        except PermissionError:
+            found[os.fsencode(name)] = None
+        except OSError as error:
+            if error.errno != errno.ENODATA:
+                raise
+    return found
