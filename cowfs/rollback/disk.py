@@ -1,0 +1,109 @@
+"""The planner's read-only view of the real files."""
+
+import os
+from typing import NamedTuple
+
+from cowfs.capture.locator import UNKNOWN_FILE, Locator
+from cowfs.capture.tree import Node
+from cowfs.rollback.compare import difference
+from cowfs.rollback.targets import Target
+from cowfs.store.blocks import DamagedBlockError
+from cowfs.store.records import NO_FILE, Slot, Stat
+from cowfs.store.store import Store
+
+
+class Sighting(NamedTuple):
+    stat: Stat
+    # None if the file is only held.
+    slot: Slot | None
+    held: bool
+
+
+class Disk:
+    """Files that no change has touched get negative ids, which last as long as this view."""
+
+    def __init__(self, store: Store, locator: Locator) -> None:
+        self._store = store
+        self._locator = locator
+        self._nodes: dict[int, Node] = {}
+        self._sightings: dict[int, Sighting | None] = {}
+        self._last_stranger = UNKNOWN_FILE
+        self.was_refused = False
+
+    def node(self, file: int) -> Node | None:
+        self._locator.trim()
+        node = self._nodes.get(file)
+        if node is None:
+            try:
+                node = self._locator.find(file)
+            except PermissionError:
+                self.was_refused = True
+            if node is not None:
+                self._nodes[file] = node
+        return node
+
+    def sighting(self, file: int) -> Sighting | None:
+        if file not in self._sightings:
+            self._sightings[file] = self._look_for(file)
+        return self._sightings[file]
+
+    def _look_for(self, file: int) -> Sighting | None:
+        row = self._store.files.rows.get(file)
+        node = self.node(file) if row is None or row.slots or file in self._nodes else None
+        held_status = self._locator.held_status(row) if row else None
+        if node is None:
+            return Sighting(Stat.of(held_status), None, True) if held_status else None
+        slot = (self._id(node.parent) if node.parent else NO_FILE, node.name)
+        return Sighting(Stat.of(node.tree.stat(node)), slot, held_status is not None)
+
+    def _id(self, node: Node) -> int:
+        file = self._locator.file_id(node)
+        if file == UNKNOWN_FILE:
+            self._last_stranger = file = self._last_stranger - 1
+        self._nodes.setdefault(file, node)
+        return file
+
+    def occupant(self, folder: int, name: bytes) -> int:
+        node = self.node(folder)
+        try:
+            found = self._locator.child(node, name) if node else None
+        except PermissionError:
+            self.was_refused = True
+            return NO_FILE
+        return self._id(found[0]) if found else NO_FILE
+
+    def names(self, folder: int) -> list[bytes]:
+        node = self.node(folder)
+        try:
+            return node.tree.names(node) if node else []
+        except PermissionError:
+            self.was_refused = True
+            return []
+
+    def path(self, file: int) -> bytes | None:
+        node = self.node(file)
+        return node.path if node else None
+
+    def last_slot(self, file: int) -> Slot | None:
+        row = self._store.files.rows.get(file)
+        return row.slots[0] if row and row.slots else None
+
+    def matches(self, file: int, target: Target) -> bool:
+        node = self.node(file)
+        try:
+            return node is not None and difference(node, target, self._store.blocks) is None
+        except (OSError, DamagedBlockError):
+            return False
+
+    def closed_folders(self) -> list[Node]:
+        """Our own folders that we may not look into."""
+        closed = []
+        for node in self._locator.folders_seen():
+            self._locator.trim()
+            try:
+                status = node.tree.stat(node)
+            except OSError:
+                continue
+            if status.st_uid == os.geteuid() and status.st_mode & 0o500 != 0o500:
+                closed.append(node)
+        return closed

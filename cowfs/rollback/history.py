@@ -1,0 +1,102 @@
+"""A stretch of the journal, regrouped by the names and files that it touched."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from cowfs.store.records import NO_FILE, Change, Entry, Image, Op, Slot
+
+_CONTENT_OPS = frozenset({Op.WRITE, Op.APPEND, Op.TRUNCATE})
+_EDIT_OPS = _CONTENT_OPS | {Op.CHMOD, Op.CHOWN, Op.UTIMES, Op.XATTR}
+
+
+class Touch(Struct, gc=False):
+    """One change, as one file saw it."""
+
+    image: Image
+    op: Op
+    selected: bool
+    by_rollback: bool
+
+    @property
+    def edits_contents(self) -> bool:
+        return self.op in _CONTENT_OPS
+
+    @property
+    def edits(self) -> bool:
+        """False if the change only moved names."""
+        return self.op in _EDIT_OPS
+
+
+class NameHistory(Struct, gc=False):
+    first_seq: int
+    path: bytes
+    original: int
+    # The same as `original`, unless someone else put a file here between two selected changes.
+    latest_foreign: int
+    last: int
+    seen: tuple[int, ...] | set[int]
+
+    def add(self, entry: Entry) -> None:
+        seen = self.seen if isinstance(self.seen, set) else set(self.seen)
+        if entry.before not in seen:
+            self.latest_foreign = entry.before
+        seen.update((entry.before, entry.after))
+        self.seen, self.last = seen, entry.after
+
+    def merged(self, other: "NameHistory") -> "NameHistory":
+        first, second = sorted((self, other), key=lambda history: history.first_seq)
+        seen = {*first.seen, *second.seen}
+        return NameHistory(first.first_seq, first.path, first.original, first.latest_foreign, second.last, seen)
+
+
+@dataclass
+class History:
+    names: dict[int, dict[bytes, NameHistory]] = field(default_factory=dict)
+    touches: dict[int, list[Touch]] = field(default_factory=dict)
+    paths: dict[int, bytes] = field(default_factory=dict)
+    # Where a file stood until a change that is not selected took its name.
+    taken_slots: dict[int, Slot] = field(default_factory=dict)
+    # How many changes of each step are selected.
+    steps: dict[int, int] = field(default_factory=dict)
+    runs: set[int] = field(default_factory=set)
+    uids: set[int] = field(default_factory=set)
+
+
+def read_history(
+    changes: Iterable[tuple[int, Change]], is_selected: Callable[[Change], bool], rollback_steps: set[int]
+) -> History:
+    history = History()
+    for seq, change in changes:
+        selected = is_selected(change)
+        by_rollback = change.step in rollback_steps
+        for image in change.images:
+            touches = history.touches.get(image.file)
+            if touches is None:
+                if not selected:
+                    continue
+                touches = history.touches[image.file] = []
+                if image is change.images[0]:
+                    history.paths[image.file] = change.path
+            touches.append(Touch(image, change.op, selected, by_rollback))
+        if selected:
+            _add_selected(history, seq, change)
+            continue
+        for entry in change.entries:
+            if entry.before != NO_FILE and entry.before in history.touches:
+                history.taken_slots.setdefault(entry.before, (entry.folder, entry.name))
+    return history
+
+
+def _add_selected(history: History, seq: int, change: Change) -> None:
+    history.steps[change.step] = history.steps.get(change.step, 0) + 1
+    history.runs.add(change.run)
+    history.uids.add(change.uid)
+    for entry, path in zip(change.entries, (change.path, change.new_path), strict=False):
+        names = history.names.setdefault(entry.folder, {})
+        if entry.name in names:
+            names[entry.name].add(entry)
+        else:
+            sides = (entry.before, entry.after)
+            names[entry.name] = NameHistory(seq, path, entry.before, entry.before, entry.after, sides)

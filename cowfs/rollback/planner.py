@@ -1,0 +1,165 @@
+"""From history and a view of the disk to a plan. Changes nothing."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from cowfs.rollback.compare import attribute_difference
+from cowfs.rollback.disk import Disk
+from cowfs.rollback.history import History
+from cowfs.rollback.layout import Layout
+from cowfs.rollback.obstacles import Obstacles
+from cowfs.rollback.plan import Action, NameEdit, Plan, Remark
+from cowfs.rollback.survey import KEPT, Survey
+from cowfs.rollback.targets import Target, Verdict
+from cowfs.store.records import NO_FILE, Slot
+
+
+def make_plan(
+    history: History,
+    disk: Disk,
+    *,
+    force: bool = False,
+    paths: Sequence[bytes] = (),
+    unusable: dict[int, str] | None = None,
+) -> Plan:
+    return _Planner(Survey(history, disk, force=force, paths=paths), unusable or {}).plan
+
+
+def _edits_for_paths(survey: Survey) -> dict[Slot, NameEdit]:
+    """The edits under the paths asked for, the folders that lead there, and both ends of every move."""
+    layout = Layout(survey.disk, survey.edits.values())
+    wanting: dict[int, list[NameEdit]] = defaultdict(list)
+    holding: dict[int, list[NameEdit]] = defaultdict(list)
+    waiting = []
+    for edit in survey.edits.values():
+        wanting[edit.want].append(edit)
+        holding[edit.current].append(edit)
+        place = layout.place(edit)
+        leads_there = edit.want != NO_FILE and survey.leads_to_asked(place)
+        if leads_there or survey.is_asked_for(place) or survey.is_asked_for(edit.path):
+            waiting.append(edit)
+    chosen: dict[Slot, NameEdit] = {}
+    while waiting:
+        edit = waiting.pop()
+        if (edit.folder, edit.name) in chosen:
+            continue
+        chosen[edit.folder, edit.name] = edit
+        if edit.current != NO_FILE:
+            waiting += wanting[edit.current]
+        if edit.want != NO_FILE:
+            waiting += holding[edit.want]
+            if not survey.is_in_tree(edit.folder):
+                waiting += wanting[edit.folder]
+    return chosen
+
+
+class _Planner:
+    def __init__(self, survey: Survey, unusable: dict[int, str]) -> None:
+        self._survey = survey
+        self._disk = survey.disk
+        self._unusable = unusable
+        edits = _edits_for_paths(survey) if survey.paths else survey.edits
+        self._obstacles = obstacles = Obstacles(survey, edits, unusable)
+        self._layout = Layout(self._disk, obstacles.active.values())
+        self._edited_folders = {folder for folder, _ in obstacles.active}
+        self._unfinished_folders = {slot[0] for slot in survey.edits if slot not in obstacles.active}
+        self._blocked_files = {file for edit in obstacles.blocked.values() for file in (edit.current, edit.want)}
+        self.plan = plan = Plan(list(obstacles.active.values()))
+        plan.left = [remark for remark in survey.left if survey.is_asked_for(remark.path)] + obstacles.left
+        plan.notes = list(survey.notes)
+        self._describe_edits()
+        for file, verdict in survey.verdicts.items():
+            if file not in survey.merged:
+                self._consider(file, verdict)
+        plan.actions.sort(key=lambda action: action.path)
+        plan.left = sorted(set(plan.left))
+        plan.notes.sort()
+
+    def _describe_edits(self) -> None:
+        gains = self._obstacles.gains
+        sources = {edit.current: edit.path for edit in self.plan.edits}
+        for edit in self.plan.edits:
+            edit.final_path = self._layout.place(edit)
+            replaced = NO_FILE if gains[edit.current] else edit.current
+            if edit.want == NO_FILE:
+                if replaced != NO_FILE:
+                    self.plan.actions.append(Action("remove", edit.path, replaced))
+            elif edit.want in sources:
+                self.plan.actions.append(Action("move", edit.final_path, edit.want, replaced, sources[edit.want]))
+            else:
+                self.plan.actions.append(Action("restore", edit.final_path, edit.want, replaced))
+
+    def _consider(self, file: int, verdict: Verdict) -> None:
+        survey, sighting = self._survey, self._disk.sighting(file)
+        arrives = self._obstacles.gains[file] > 0
+        if not arrives and not self._stays(file):
+            return
+        path = self._layout.path(file) or survey.history.paths.get(file, b"")
+        known_paths = (path, self._disk.path(file) or path, survey.history.paths.get(file, path))
+        is_asked_for = arrives or any(map(survey.is_asked_for, known_paths))
+        if arrives and (target := survey.rebuild_target(file)):
+            self._rebuild(file, target, path, spoilt=sighting is not None)
+            return
+        if not is_asked_for:
+            if file in self._edited_folders and verdict.target and sighting:
+                mtime_only = replace(sighting.stat, mtime_ns=verdict.target.stat.mtime_ns)
+                self._adjust(file, Target(mtime_only, sets_mtime=verdict.target.sets_mtime), path, listed=False)
+            return
+        if file not in self._blocked_files:
+            if verdict.conflict:
+                self.plan.left.append(Remark(path, f"was {verdict.conflict.value}; that change is {KEPT}"))
+            elif verdict.is_new and not arrives:
+                self.plan.left.append(Remark(path, "is new, but someone else has since put it here; kept"))
+        if verdict.target and file in self._unusable:
+            self.plan.left.append(Remark(path, self._unusable[file]))
+        elif verdict.target:
+            self._adjust(file, verdict.target, path, listed=not arrives)
+
+    def _stays(self, file: int) -> bool:
+        sighting = self._disk.sighting(file)
+        if sighting is None or sighting.slot is None:
+            return False
+        if not self._obstacles.losses[file]:
+            return True
+        has_other_names = sighting.stat.nlink - sighting.held > self._obstacles.losses[file]
+        return has_other_names and not self._survey.is_folder(file) and not self._survey.verdicts[file].is_new
+
+    def _rebuild(self, file: int, target: Target, path: bytes, *, spoilt: bool) -> None:
+        self.plan.rebuilds.add(file)
+        self.plan.targets[file] = replace(target, replaces_xattrs=True, sets_mtime=True)
+        self.plan.paths[file] = path
+        conflict = self._survey.verdicts[file].conflict
+        if not target.is_folder and target.stat.nlink > self._obstacles.gains[file]:
+            self.plan.left.append(Remark(path, "is back as a copy: its other hard links changed or cannot be found"))
+        elif spoilt and conflict:
+            self.plan.left.append(Remark(path, "is back as it was; a process outside wrote to it after it was deleted"))
+        elif conflict:
+            self.plan.left.append(Remark(path, f"was {conflict.value}; that change is {KEPT}"))
+
+    def _adjust(self, file: int, target: Target, path: bytes, *, listed: bool) -> None:
+        if target.is_folder:
+            if listed and not target.sets_mtime:
+                self.plan.notes.append(Remark(path, "someone else also added or removed names here; those stay"))
+            if file in self._unfinished_folders:
+                target = replace(target, sets_mtime=False)
+        if target.doubtful and not target.digest:
+            self.plan.left.append(
+                Remark(path, "may still hold part of an outside edit, whose old bytes were never saved")
+            )
+        moves = self._obstacles.gains[file] or self._obstacles.losses[file]
+        is_right = not self._obstacles.gains[file] and self._disk.matches(file, target)
+        if is_right and not moves and file not in self._edited_folders:
+            return
+        self.plan.targets[file] = target
+        self.plan.paths[file] = path
+        if listed and not is_right and not self._differs_only_in_folder_mtime(file, target):
+            self.plan.actions.append(Action("revert", path, file))
+
+    def _differs_only_in_folder_mtime(self, file: int, target: Target) -> bool:
+        sighting = self._disk.sighting(file)
+        if not target.is_folder or target.xattr_changes or sighting is None:
+            return False
+        had_its_time_set = any(touch.edits and not touch.by_rollback for touch in self._survey.history.touches[file])
+        return not had_its_time_set and not attribute_difference(sighting.stat, replace(target, sets_mtime=False))

@@ -1,0 +1,193 @@
+"""What one file should become, judged from its own history and its state now."""
+
+import stat
+from collections.abc import Sequence
+from enum import Enum
+from itertools import chain
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cowfs.rollback.history import Touch
+from cowfs.rollback.overlay import covers, overlay
+from cowfs.store.records import Extent, Stat, Xattrs
+
+
+class Conflict(Enum):
+    OUTSIDE = "changed from outside since"
+    OTHER_STEP = "changed since by a step that is not being undone"
+
+
+class Target(Struct, gc=False):
+    stat: Stat
+    extents: Sequence[Extent] = ()
+    # Every extended attribute, where a change recorded them.
+    xattrs: Xattrs | None = None
+    # Just those that changed. None removes one.
+    xattr_changes: Xattrs | None = None
+    link_target: bytes | None = None
+    digest: bytes | None = None
+    sets_mtime: bool = True
+    replaces_xattrs: bool = False
+    # An outside edit may have changed bytes that no change saved.
+    doubtful: bool = False
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.stat.mode)
+
+    @property
+    def can_rebuild(self) -> bool:
+        if stat.S_ISREG(self.stat.mode):
+            return covers(self.extents, self.stat.size)
+        return self.link_target is not None or not stat.S_ISLNK(self.stat.mode)
+
+    def wanted_xattrs(self, current: Xattrs) -> Xattrs:
+        if self.replaces_xattrs and self.xattrs is not None:
+            return self.xattrs
+        changes = self.xattr_changes or {}
+        kept = {name: value for name, value in current.items() if name not in changes}
+        return kept | {name: value for name, value in changes.items() if value is not None}
+
+
+class Verdict(Struct, gc=False):
+    # None if the file did not exist yet, or must stay as it is.
+    target: Target | None
+    conflict: Conflict | None = None
+    is_new: bool = False
+    # The file itself is no longer as we left it. This is what it would have become otherwise.
+    overtaken: Target | None = None
+
+
+def _ownership(status: Stat) -> tuple[int, int, int]:
+    return status.mode, status.uid, status.gid
+
+
+def _look(status: Stat | None) -> tuple[int, ...]:
+    if status is None:
+        return ()
+    return *_ownership(status), status.mtime_ns, 0 if stat.S_ISDIR(status.mode) else status.size
+
+
+def _follows(after: Stat | None, before: Stat | None) -> bool:
+    """Whether nothing unrecorded happened to a file between two sightings."""
+    if after is None or before is None or after == before:
+        return True
+    if stat.S_ISDIR(after.mode):
+        return _ownership(after) == _ownership(before)
+    # A link made or removed elsewhere moves the ctime and nothing else.
+    return _look(after) == _look(before) and (after.nlink != before.nlink or not stat.S_ISREG(after.mode))
+
+
+def _may_hide_new_contents(after: Stat | None, before: Stat | None) -> bool:
+    if after is None or before is None or _follows(after, before) or not stat.S_ISREG(after.mode):
+        return False
+    same_contents = (after.size, after.mtime_ns) == (before.size, before.mtime_ns)
+    return not (same_contents and _ownership(after) != _ownership(before))
+
+
+def _find_start(touches: list[Touch]) -> tuple[int, Conflict | None, bool]:
+    """The first touch after the last thing that someone else did, why, and whether only names moved by them."""
+    start, conflict, names_moved = 0, None, False
+    seen: set[tuple[int, ...]] = set()
+    foreign: list[Touch] = []
+    for index, touch in enumerate(touches):
+        if index and not _follows(touches[index - 1].image.after, touch.image.before):
+            start, conflict = index, Conflict.OUTSIDE
+        if touch.selected:
+            seen.update((_look(touch.image.before), _look(touch.image.after)))
+            continue
+        foreign.append(touch)
+        if index + 1 < len(touches) and not touches[index + 1].selected:
+            continue
+        # Other steps' work does not stand in the way once a rollback has taken it back.
+        if not (touch.by_rollback and _look(touch.image.after) in seen):
+            names_moved = True
+            if any(other.edits for other in foreign):
+                start, conflict = index + 1, Conflict.OTHER_STEP
+        foreign = []
+    return start, conflict, names_moved
+
+
+def _xattr_changes(touches: list[Touch]) -> Xattrs | None:
+    changes: Xattrs = {}
+    for touch in touches:
+        before, after = touch.image.xattrs, touch.image.xattrs_after
+        if before is None or after is None or before == after:
+            continue
+        for name in before.keys() | after.keys():
+            is_readable = before.get(name, b"") is not None and after.get(name, b"") is not None
+            if is_readable and before.get(name) != after.get(name):
+                changes.setdefault(name, before.get(name))
+    return changes or None
+
+
+def _target(touches: list[Touch]) -> Target | None:
+    before = touches[0].image.before if touches else None
+    if before is None:
+        return None
+    target = Target(before, xattr_changes=_xattr_changes(touches))
+    if stat.S_ISREG(before.mode) and any(touch.image.extents for touch in touches):
+        target.extents = overlay(chain.from_iterable(touch.image.extents for touch in touches), before.size)
+    for touch in reversed(touches):
+        image = touch.image
+        if image.xattrs is not None:
+            target.xattrs = image.xattrs
+        if image.link_target is not None:
+            target.link_target = image.link_target
+        if touch.edits_contents:
+            target.digest = image.digest
+    return target
+
+
+def judge(touches: list[Touch], current: Stat | None, *, force: bool) -> Verdict:
+    """`current` is None for a file that is neither in the tree nor held."""
+    start, conflict, names_moved = (0, None, False) if len(touches) == 1 else _find_start(touches)
+    is_new = touches[0].image.before is None
+    overtaken = not _follows(touches[-1].image.after, current)
+    sighting = touches[0].image.before or touches[0].image.after
+    if sighting is not None and stat.S_ISDIR(sighting.mode):
+        target = _target(touches if force else touches[start:])
+        if target and current and not force:
+            _spare_folder(target, touches, current, overtaken, names_moved or start > 0)
+        has_own_edits = is_new or any(touch.selected and touch.edits for touch in touches)
+        conflict = (Conflict.OUTSIDE if overtaken else conflict) if has_own_edits and not force else None
+        return Verdict(target, conflict, is_new)
+    if force:
+        forced = _forced_target(touches, current) if conflict or overtaken else _target(touches)
+        return Verdict(forced, None, is_new, forced if overtaken else None)
+    if overtaken:
+        return Verdict(None, Conflict.OUTSIDE, is_new, _target(touches[start:]))
+    return Verdict(_target(touches[start:]), conflict, is_new)
+
+
+def _spare_folder(target: Target, touches: list[Touch], current: Stat, overtaken: bool, shared: bool) -> None:
+    """A folder's mtime goes back only if every name that moved in it does."""
+    befores = [*(touch.image.before for touch in touches[1:]), current]
+    target.sets_mtime = not shared and all(
+        touch.image.after is None or before is None or touch.image.after.mtime_ns == before.mtime_ns
+        for touch, before in zip(touches, befores, strict=True)
+    )
+    if overtaken:
+        target.stat = replace(target.stat, mode=current.mode, uid=current.uid, gid=current.gid)
+        target.xattr_changes = None
+
+
+def _forced_target(touches: list[Touch], current: Stat | None) -> Target | None:
+    target = _target(touches)
+    if target is None:
+        return None
+    target.replaces_xattrs = True
+    befores = [*(touch.image.before for touch in touches[1:]), current]
+    for index, before in enumerate(befores):
+        if _may_hide_new_contents(touches[index].image.after, before):
+            # Only what was saved before the first outside edit is sure to be from before it.
+            trusted = _target(touches[: index + 1])
+            target.doubtful = not (trusted and trusted.can_rebuild)
+            target.digest = trusted.digest if trusted else None
+            break
+    if target.doubtful and current and not any(touch.edits_contents for touch in touches):
+        # Cutting such a file to its old size would only mangle it.
+        target.stat = replace(target.stat, size=current.size, mtime_ns=current.mtime_ns)
+        target.extents = ()
+    return target

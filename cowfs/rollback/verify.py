@@ -1,0 +1,87 @@
+"""Reading the disk back after a rollback. Nothing counts as restored until it has been seen."""
+
+from collections.abc import Callable
+
+from cowfs.capture.locator import Locator
+from cowfs.rollback.compare import difference
+from cowfs.rollback.plan import NameEdit, Plan
+from cowfs.store.blocks import Blocks, DamagedBlockError
+from cowfs.store.records import HOLE, NO_FILE
+
+
+def find_damage(plan: Plan, blocks: Blocks) -> dict[int, str]:
+    """The files whose saved blocks are missing or damaged, with the reason."""
+    damaged = {}
+    sound = {HOLE}
+    for file, target in plan.targets.items():
+        try:
+            for extent in target.extents:
+                if extent.block not in sound:
+                    blocks.get(extent.block)
+                    sound.add(extent.block)
+        except DamagedBlockError as error:
+            damaged[file] = f"cannot be restored: {error}"
+    return damaged
+
+
+class Verifier:
+    """Give it a fresh locator, so that it trusts nothing that the rollback remembers."""
+
+    def __init__(self, plan: Plan, locator: Locator, blocks: Blocks, current_id: Callable[[int], int]) -> None:
+        self._plan = plan
+        self._locator = locator
+        self._blocks = blocks
+        self._current_id = current_id
+        self.failures: dict[bytes, str] = {}
+
+    def check_names_and_files(self, advance: Callable[[], None]) -> None:
+        for edit in self._plan.edits:
+            self._check(edit.final_path, self._name_difference, edit)
+            advance()
+        for file, target in self._plan.targets.items():
+            if not target.is_folder:
+                self.check_file(file)
+            advance()
+
+    def check_file(self, file: int) -> None:
+        self._check(self._plan.paths[file], self._file_difference, file)
+
+    def _check(self, path: bytes, compare: Callable[..., str | None], subject: object) -> None:
+        self._locator.trim()
+        try:
+            found = compare(subject)
+        except (OSError, DamagedBlockError) as error:
+            found = f"it cannot be checked ({getattr(error, 'strerror', error)})"
+        if found:
+            self.failures.setdefault(path, f"is not as it was: {found}")
+
+    def _name_difference(self, edit: NameEdit) -> str | None:
+        locator = self._locator
+        if edit.folder < 0:
+            # A folder that history does not know, so it can only be found by its path.
+            node = locator.at_path(edit.final_path) if edit.want != NO_FILE else None
+        else:
+            folder = locator.find(self._current_id(edit.folder))
+            found = locator.child(folder, edit.name) if folder else None
+            node = found[0] if found else None
+        if node is None:
+            return None if edit.want == NO_FILE else "it is missing"
+        if edit.want == NO_FILE:
+            return "it is still there"
+        if node.path != edit.final_path:
+            return "its folder is not in its old place"
+        return None if locator.file_id(node) == self._current_id(edit.want) else "another file is in its place"
+
+    def _file_difference(self, file: int) -> str | None:
+        target, node = self._plan.targets[file], self._locator.find(self._current_id(file))
+        if node is None:
+            return "it is missing"
+        if target.replaces_xattrs and target.xattrs and None in target.xattrs.values() and file in self._plan.rebuilds:
+            return "an extended attribute could not be read when it was deleted"
+        try:
+            return difference(node, target, self._blocks)
+        except PermissionError:
+            if not target.extents:
+                raise
+            # The contents were read back before the mode that forbids it was set.
+            return difference(node, target, self._blocks, contents=False)

@@ -1,0 +1,199 @@
+"""One rollback, undo or redo from request to report: select, plan, apply, verify."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+
+from cowfs.capture.actor import Actor
+from cowfs.errors import CowfsError
+from cowfs.paths import to_bytes, to_text
+from cowfs.rollback.apply import Applier, Traces
+from cowfs.rollback.disk import Disk
+from cowfs.rollback.history import History, read_history
+from cowfs.rollback.plan import Plan, Remark
+from cowfs.rollback.planner import make_plan
+from cowfs.rollback.verify import Verifier, find_damage
+from cowfs.service.context import Caller, Message, Progress, Site
+from cowfs.service.selection import Selection, Selector
+from cowfs.store.records import NO_RUN, Change, Step, StepKind
+
+
+def roll_back(site: Site, request: Message, caller: Caller, progress: Progress) -> Message:
+    if request.get("force") and not request.get("dry_run") and (caller.inside or not caller.privileged):
+        way_out = "do this from another terminal" if caller.inside else "run it with sudo"
+        raise CowfsError(f"--force can overwrite other people's changes; {way_out}")
+    site.flush_mapped_writes()
+    traces = Traces()
+    try:
+        with site.store.gate, ExitStack() as cleanup:
+            site.store.settle()
+            selector = Selector(site, request, caller)
+            selection = selector.select()
+            if selection is None:
+                return {
+                    **_report(Plan(), applied=False, verified=False),
+                    "moment_ns": None,
+                    "runs": [],
+                    "steps": [],
+                }
+            return _Rollback(site, request, caller, progress, selector, selection, traces, cleanup).run()
+    finally:
+        site.refresh(traces)
+
+
+def _remarks(remarks: list[Remark]) -> list[Message]:
+    return [{"path": to_text(remark.path), "reason": remark.reason} for remark in remarks]
+
+
+def _report(plan: Plan, *, applied: bool, verified: bool) -> Message:
+    actions = [
+        {"action": action.kind, "path": to_text(action.path)}
+        | ({"from": to_text(action.source)} if action.source else {})
+        for action in plan.actions
+    ]
+    return {
+        "actions": actions,
+        "left": _remarks(plan.left),
+        "notes": _remarks(plan.notes),
+        "changes_anything": not plan.is_empty,
+        "applied": applied,
+        "verified": verified,
+    }
+
+
+class _Rollback:
+    def __init__(
+        self,
+        site: Site,
+        request: Message,
+        caller: Caller,
+        progress: Progress,
+        selector: Selector,
+        selection: Selection,
+        traces: Traces,
+        cleanup: ExitStack,
+    ) -> None:
+        self._site = site
+        self._store = site.store
+        self._request = request
+        self._caller = caller
+        self._progress = progress
+        self._selector = selector
+        self._selection = selection
+        self._traces = traces
+        self._cleanup = cleanup
+        self._is_dry = bool(request.get("dry_run"))
+        self._paths = [to_bytes(path) for path in request.get("paths", ())]
+        self._locator = cleanup.enter_context(closing(site.new_locator()))
+        self._started: tuple[Step, Applier] | None = None
+
+    def run(self) -> Message:
+        history = self._read_history()
+        if not self._is_dry and not self._caller.privileged and history.uids - {self._caller.uid}:
+            raise CowfsError("some of these changes were made as another user, such as root; run this with sudo")
+        plan, disk = self._plan(history)
+        failures: dict[bytes, str] = {}
+        # An undo that finds nothing to do is still recorded, so that the next one goes further back.
+        applies = not self._is_dry and (
+            not plan.is_empty or self._started or self._selection.kind is not StepKind.ROLLBACK
+        )
+        if applies:
+            failures = self._apply(plan, disk)
+            plan.actions = [action for action in plan.actions if action.path not in failures]
+            plan.left = sorted([*plan.left, *(Remark(*failure) for failure in failures.items())])
+            self._finish(history, plan)
+        selection = self._selection
+        return {
+            **_report(plan, applied=bool(applies), verified=not self._is_dry and not failures),
+            "moment_ns": selection.moment_ns,
+            "label": selection.label,
+            "after_seq": selection.after_seq,
+            "target_step": selection.target_step,
+            "target_command": to_text(self._selector.steps[selection.target_step].command)
+            if selection.target_step
+            else "",
+            "runs": sorted(history.runs - {NO_RUN}),
+            "steps": sorted(history.steps),
+            "outside_changes": selection.outside_changes,
+            "step": self._started[0].id if self._started else None,
+        }
+
+    def _read_history(self) -> History:
+        first, last = self._selection.after_seq, self._store.settle()
+        self._progress.begin("reading history", last - first)
+
+        def changes() -> Iterator[tuple[int, Change]]:
+            for item in self._store.journal.between(first, last):
+                self._progress.advance()
+                yield item
+
+        rollbacks = {step.id for step in self._selector.steps.values() if step.kind is not StepKind.COMMAND}
+        return read_history(changes(), self._selection.includes, rollbacks)
+
+    def _plan(self, history: History) -> tuple[Plan, Disk]:
+        force = bool(self._request.get("force"))
+        while True:
+            self._progress.begin("planning", 0)
+            disk = Disk(self._store, self._locator)
+            plan = make_plan(history, disk, force=force, paths=self._paths)
+            closed = disk.closed_folders() if disk.was_refused else []
+            if not closed or self._is_dry:
+                break
+            # A folder whose permissions were taken away must be opened before its contents can be judged.
+            step, applier = self._start()
+            for folder in closed:
+                applier.open_up(folder)
+            self._selection.steps.add(step.id)
+            history = self._read_history()
+        if damaged := find_damage(plan, self._store.blocks):
+            if not self._is_dry and not self._request.get("skip_damaged"):
+                file, reason = next(iter(damaged.items()))
+                raise CowfsError(
+                    f"{to_text(plan.paths[file])} {reason} ({len(damaged)} such files); "
+                    "nothing was restored; --skip-damaged restores the rest"
+                )
+            plan = make_plan(history, disk, force=force, paths=self._paths, unusable=damaged)
+        if self._is_dry:
+            plan.notes += [
+                Remark(folder.path, "cannot be looked into yet, so this plan is incomplete") for folder in closed
+            ]
+        return plan, disk
+
+    def _start(self) -> tuple[Step, Applier]:
+        if self._started is None:
+            selection, uid = self._selection, self._caller.uid
+            step = self._store.begin_step(selection.scope_run, selection.kind, to_bytes(self._request["command"]), uid)
+            step.finished, step.target_step = False, selection.target_step
+            self._store.steps.put(step.id, step)
+            actor = Actor(step.run, step.id, b"cowfs", uid, os.getegid(), restoring=True)
+            self._started = step, Applier(self._site.capture, actor, self._locator, self._traces)
+        return self._started
+
+    def _apply(self, plan: Plan, disk: Disk) -> dict[bytes, str]:
+        _, applier = self._start()
+        self._progress.begin("restoring", 2 * len(plan.edits) + len(plan.targets))
+        applier.apply_names_and_files(plan, disk, self._progress.advance)
+        self._progress.begin("verifying", len(plan.edits) + len(plan.targets))
+        locator = self._cleanup.enter_context(closing(self._site.new_locator()))
+        verifier = Verifier(plan, locator, self._store.blocks, applier.current_id)
+        verifier.check_names_and_files(self._progress.advance)
+        applier.close_folders(plan, verifier.check_file)
+        return verifier.failures | applier.failures
+
+    def _finish(self, history: History, plan: Plan) -> None:
+        """Flag the steps taken back, which is how the next undo and redo know where they are."""
+        step, steps = self._start()[0], self._selector.steps
+        counts = history.steps | (
+            {step.target_step: history.steps.get(step.target_step, 0)} if step.target_step else {}
+        )
+        undone: dict[int, bool] = {}
+        for number in sorted(counts.keys() & steps.keys(), reverse=True) if not self._paths else ():
+            if self._selector.is_whole(number, counts[number]):
+                undone |= {number: True} | steps[number].was_undone
+        for number, flag in undone.items():
+            if steps[number].undone != flag:
+                step.was_undone[number], steps[number].undone = steps[number].undone, flag
+                self._store.steps.put(number, steps[number])
+        step.finished, step.left_something = True, bool(plan.left)
+        self._store.steps.put(step.id, step)
+        self._store.tables.sync()

@@ -1,0 +1,63 @@
+"""Recording runs and marks."""
+
+import shlex
+
+from cowfs.errors import CowfsError
+from cowfs.paths import is_within, to_bytes, to_text
+from cowfs.redact import redact_arguments
+from cowfs.service.context import Caller, Message, Site
+from cowfs.store.records import Mark, Run, Step, StepKind
+
+
+def command_text(arguments: list[bytes]) -> bytes:
+    return to_bytes(shlex.join(map(to_text, redact_arguments(arguments))))
+
+
+def begin_run(site: Site, request: Message, caller: Caller) -> tuple[Run, Step]:
+    store = site.store
+    arguments, cwd = [to_bytes(argument) for argument in request["command"]], to_bytes(request["cwd"])
+    with store.gate:
+        run = Run(
+            store.runs.new_number(),
+            redact_arguments(arguments),
+            cwd,
+            request["uid"],
+            store.clock(),
+            caller.pid,
+            0,
+        )
+        run.covered = bool(site.volumes)
+        run.cwd_covered = any(is_within(cwd, volume.path) for volume in site.volumes)
+        store.runs.put(run.id, run)
+        step = store.begin_step(run.id, StepKind.COMMAND, command_text(arguments), run.uid)
+    store.tables.log_earlier_writes()
+    return run, step
+
+
+def end_run(site: Site, request: Message) -> Message:
+    store = site.store
+    site.flush_mapped_writes()
+    with store.gate:
+        run = store.runs[request["run"]]
+        run.ended_ns, run.exit_status = store.clock(), request["exit_status"]
+        store.runs.put(run.id, run)
+        changes = 0
+        for number in range(request["step"], store.steps.last + 1):
+            step, tally = store.steps.get(number), store.journal.tallies.get(number)
+            if step and tally and step.run == run.id and step.kind is StepKind.COMMAND:
+                changes += tally.total
+    store.tables.sync()
+    return {"changes": changes}
+
+
+def make_mark(site: Site, name: str, caller: Caller) -> Message:
+    store = site.store
+    site.flush_mapped_writes()
+    with store.gate:
+        store.settle()
+        if any(mark.name == name for mark in store.marks.values()):
+            raise CowfsError(f"a mark named '{name}' already exists; choose another name")
+        mark = Mark(name, store.journal.last_seq, store.clock(), caller.uid)
+        store.marks.put_logged(store.marks.new_number(), mark)
+    store.tables.sync()
+    return {"name": name, "time_ns": mark.time_ns}

@@ -1,0 +1,137 @@
+"""Which changes a rollback, undo or redo takes back."""
+
+from dataclasses import dataclass, field
+
+from cowfs.errors import CowfsError, UsageError
+from cowfs.service.context import Caller, Message, Site
+from cowfs.store.records import NO_RUN, Change, Step, StepKind
+from cowfs.store.store import Store
+
+
+@dataclass
+class Selection:
+    kind: StepKind
+    after_seq: int
+    moment_ns: int
+    label: str
+    steps: set[int] = field(default_factory=set)
+    scope_run: int = NO_RUN
+    target_step: int = 0
+    # Changes made outside any run under `--here`, which stay.
+    outside_changes: int = 0
+
+    def includes(self, change: Change) -> bool:
+        return change.step in self.steps
+
+
+class Selector:
+    """The store must be settled, and its gate held."""
+
+    def __init__(self, site: Site, request: Message, caller: Caller) -> None:
+        self._site = site
+        self._store: Store = site.store
+        self._request = request
+        self._force = bool(request.get("force"))
+        self._tallies = dict(site.store.journal.tallies.items())
+        self.steps = dict(site.store.steps.items())
+        self._run = self._scope(request.get("run") or NO_RUN, caller)
+        self._is_confined = caller.inside
+
+    def _scope(self, run: int, caller: Caller) -> int:
+        if run != NO_RUN and self._store.runs.get(run) is None:
+            raise CowfsError(f"there is no run {run}; `cowfs log` lists them")
+        if not caller.inside:
+            return run
+        if caller.run == NO_RUN or run not in (NO_RUN, caller.run):
+            raise CowfsError("from inside, only the run's own steps can be taken back; do this from another terminal")
+        return caller.run
+
+    def select(self) -> Selection | None:
+        """None if there is nothing to undo or redo."""
+        kind, request = StepKind(self._request["kind"]), self._request
+        if kind is not StepKind.ROLLBACK:
+            step = self._step(request["step"]) if request.get("step") else self._next(kind)
+            return self._only(kind, step) if step else None
+        if request.get("step") is not None:
+            step = self._step(request["step"])
+            if request.get("only"):
+                return self._only(kind, step)
+            return self._since(self._start_of(step), step.started_ns, f"before step {step.id}")
+        if request.get("mark") is not None:
+            return self._since_mark(request["mark"])
+        if request.get("time_ns") is not None:
+            return self._since(self._seq_at(request["time_ns"], request["relative"]), request["time_ns"], "")
+        if request.get("seq") is not None:
+            change = self._store.journal.changes.get(max(request["seq"], 1))
+            if change is None:
+                raise CowfsError(f"there is no change {request['seq']}; `cowfs show STEP` lists them")
+            return self._since(request["seq"], change.time_ns, f"after change {request['seq']}")
+        first = min((step.after_seq for step in self.steps.values() if step.run == self._run), default=0)
+        return self._since(first, self._store.runs[self._run].started_ns, f"before run {self._run}")
+
+    def _step(self, number: int) -> Step:
+        step = self.steps.get(number)
+        if step is None:
+            raise CowfsError(f"there is no step {number}; `cowfs log` lists them")
+        return step
+
+    def _start_of(self, step: Step) -> int:
+        return self._tallies[step.id].first_seq - 1 if step.id in self._tallies else step.after_seq
+
+    def _since_mark(self, name: str) -> Selection:
+        mark = next((mark for mark in self._store.marks.values() if mark.name == name), None)
+        if mark is None:
+            raise UsageError(
+                f"cannot read '{name}' as a time, and no mark has that name; "
+                "try 14:05, '10 minutes ago', 2026-01-31T14:05, or a mark from `cowfs log`"
+            )
+        return self._since(mark.seq, mark.time_ns, f"mark {name}")
+
+    def _seq_at(self, time_ns: int, relative: bool) -> int:
+        readings = self._store.journal.seqs_at(time_ns)
+        if len(readings) > 1 and not relative:
+            choices = " or ".join(f"--to change:{seq}" for seq in readings)
+            raise CowfsError(f"the clock was set back, so that time came more than once; choose {choices}")
+        return readings[-1]
+
+    def _since(self, after_seq: int, moment_ns: int, label: str) -> Selection:
+        later = [self.steps[step] for step, tally in self._tallies.items() if tally.last_seq > after_seq]
+        selection = Selection(StepKind.ROLLBACK, after_seq, moment_ns, label, scope_run=self._run)
+        spares_outside = not self._force and any(step.run != NO_RUN for step in later)
+        for step in later:
+            if self._run not in (NO_RUN, step.run):
+                continue
+            if step.outside and spares_outside:
+                selection.outside_changes += self._tallies[step.id].total
+            else:
+                selection.steps.add(step.id)
+        return selection
+
+    def _only(self, kind: StepKind, step: Step) -> Selection:
+        if self._run not in (NO_RUN, step.run):
+            way_out = "do this from another terminal" if self._is_confined else "leave out --run"
+            raise CowfsError(f"step {step.id} is not part of run {self._run}; {way_out}")
+        # An attempt that was killed is taken back with it, which is how it resumes.
+        attempts = {other.id for other in self.steps.values() if other.target_step == step.id and not other.finished}
+        label = f"before step {step.id}, which alone is taken back"
+        return Selection(kind, self._start_of(step), step.started_ns, label, {step.id, *attempts}, step.run, step.id)
+
+    def _next(self, kind: StepKind) -> Step | None:
+        steps = [step for step in reversed(self.steps.values()) if self._run in (NO_RUN, step.run)]
+        acted = [step for step in steps if step.id in self._tallies or step.kind is not StepKind.COMMAND]
+        last = next((step for step in acted if not step.outside), None)
+        if self._force and last and last.kind is kind and last.left_something:
+            # `undo --force` after an undo that kept something means "and that too", not "one more".
+            return self.steps[last.target_step]
+        if kind is StepKind.REDO:
+            rollbacks = (StepKind.ROLLBACK, StepKind.UNDO)
+            return next((step for step in acted if step.kind in rollbacks and not step.undone), None)
+        live = self._site.live_runs()
+        if self._run == NO_RUN and len(live) > 1:
+            raise CowfsError(f"runs {', '.join(map(str, live))} are all live; choose one with --run")
+        commands = [step for step in acted if step.kind is StepKind.COMMAND]
+        candidates = [step for step in commands if not step.outside] or commands
+        return next((step for step in candidates if not step.undone), None)
+
+    def is_whole(self, step: int, selected_changes: int) -> bool:
+        return selected_changes == self._tallies[step].total if step in self._tallies else True
