@@ -118,9 +118,7 @@ def _read(text: str, now_ns: int) -> Instant | None:
         time_ns = _scale(match[2], _NS)
         return Instant(-time_ns if match[1] == "-" else time_ns, relative=False)
     if match := re.fullmatch(rf"[+-]?({_NUMBER})", text):
-        raise _Refused(
-            f"is a bare number; write '{match[1]}m' for minutes ago or '@{match[1]}' for seconds since 1970"
-        )
+        raise _Refused(f"is a bare number; write '{match[1]}m' for minutes ago or '@{match[1]}' for seconds since 1970")
     if match := re.fullmatch(rf"{_DAY_WORD}(?: (?:at )?\d+)?", text):
         if match["word"] == "tomorrow":
             raise _Refused(_FUTURE)

@@ -1,0 +1,39 @@
+"""`cowfs mark`"""
+
+import argparse
+import shlex
+import time
+
+from cowfs.cli.hints import next_command
+from cowfs.cli.output import print_json, say
+from cowfs.cli.when import format_instant, parse_instant
+from cowfs.errors import EXIT_DONE, UsageError
+from cowfs.runtime.address import find_store
+from cowfs.runtime.client import ask
+
+MAX_NAME_LENGTH = 200
+CHANGE_PREFIX = "change:"
+
+
+def _reads_as_a_moment(name: str) -> bool:
+    try:
+        return name.startswith(CHANGE_PREFIX) or parse_instant(name, time.time_ns()) is not None
+    except UsageError:
+        return True
+
+
+def main(options: argparse.Namespace) -> int:
+    name = options.mark.strip()
+    if not name or len(name) > MAX_NAME_LENGTH or not name.isprintable() or name.startswith("-"):
+        raise UsageError(
+            f"a mark's name is 1 to {MAX_NAME_LENGTH} printable characters, with no - first; choose another"
+        )
+    if _reads_as_a_moment(name):
+        raise UsageError(f"'{name}' would be read as a time; choose a name such as before-upgrade")
+    report = ask(find_store(options.store), {"op": "mark", "name": name})
+    if options.json:
+        print_json(report)
+    else:
+        say(f"Marked {format_instant(report['time_ns'])} as {name}.")
+        say(f"To come back: {next_command(options, 'rollback --to ' + shlex.quote(name))}")
+    return EXIT_DONE

@@ -1,0 +1,134 @@
+"""The command line's grammar and help."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from cowfs.errors import UsageError
+
+_WHEN = "a mark, 14:05, 2:05pm, '10 minutes ago', 10m, 'yesterday 17:00', ISO 8601, @epoch, or what `date` prints"
+_MAX_NUMBER = (1 << 63) - 1
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see `{self.prog} --help`")
+
+
+class _ShowVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> NoReturn:
+        from importlib.metadata import version
+
+        print(f"cowfs {version('cowfs-agent')}")
+        parser.exit()
+
+
+def _number(text: str) -> int:
+    if not (text.isascii() and text.isdecimal() and len(text) < 20 and 0 < int(text) <= _MAX_NUMBER):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a number from `cowfs log`")
+    return int(text)
+
+
+def _add_shared(parser: argparse.ArgumentParser, *, reports: bool = True) -> None:
+    # Suppressed defaults let these stand before or after the command's name.
+    parser.add_argument(
+        "--store",
+        metavar="DIR",
+        default=argparse.SUPPRESS,
+        help="default: $COWFS_STORE, else ~/.local/state/cowfs",
+    )
+    if reports:
+        parser.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="report as JSON")
+
+
+def _add_selection(parser: argparse.ArgumentParser) -> None:
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--to", metavar="WHEN", help=_WHEN)
+    where.add_argument("--step", metavar="N", type=_number, help="go back to just before this step")
+    parser.add_argument("--only", action="store_true", help="with --step: take back that step alone")
+    parser.add_argument("--run", metavar="ID", type=_number, help="only this run's changes; alone, all of them")
+    parser.add_argument("--path", metavar="P", action="append", default=[], help="only this file or folder; repeatable")
+    parser.add_argument(
+        "--resource", metavar="NAME", action="append", default=[], help="only this resource; repeatable"
+    )
+
+
+def _add_applying(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dry-run", "-n", action="store_true", help="show the plan, change nothing")
+    parser.add_argument("--yes", "-y", action="store_true", help="do not ask first")
+    parser.add_argument("--force", action="store_true", help="also overwrite others' later changes, after saving them")
+    parser.add_argument("--skip-damaged", action="store_true", help="restore the rest if the store has damaged blocks")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="cowfs",
+        description="The undo button for everything a coding agent does.",
+        epilog="example:\n  cowfs mount ~\n  cowfs run -- claude\n  cowfs rollback --to '10 minutes ago'\n\n"
+        "exit status: 0 done, 1 failed, 2 wrong usage, 3 done but something was left",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version")
+    _add_shared(parser)
+    parser.set_defaults(store=None, json=False)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="name", required=True)
+
+    def add(
+        name: str, summary: str, examples: Sequence[str], module: str = "", reports: bool = True
+    ) -> argparse.ArgumentParser:
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            epilog="examples:\n" + "\n".join(f"  cowfs {name} {example}".rstrip() for example in examples),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        command.set_defaults(module=module or name)
+        _add_shared(command, reports=reports)
+        return command
+
+    mount = add("mount", "cover folders, so that every change to them can be taken back", ["~ /srv", "--here /work"])
+    mount.add_argument("paths", metavar="PATH", nargs="+")
+    mount.add_argument("--here", action="store_true", help="cover them in this namespace, not in a private one")
+    mount.add_argument("--foreground", action="store_true", help="stay until unmounted or interrupted")
+
+    unmount = add("unmount", "stop covering; the history stays", [""])
+    unmount.add_argument("--force", action="store_true", help="even if runs are inside; they go on unprotected")
+
+    run = add("run", "run a command inside the mount", ["-- claude", "-- bash -c 'make clean'"], reports=False)
+    shell = add("shell", "start your shell inside the mount", [""], "run", reports=False)
+    for command in (run, shell):
+        command.add_argument("--no-mount", action="store_true", help="if nothing is mounted, run unprotected")
+    run.add_argument("command", metavar="CMD", nargs=argparse.REMAINDER)
+
+    add("status", "show what is covered, and the size of the store", ["", "--json"])
+    log = add("log", "list runs, steps and marks", ["", "--run 3"])
+    log.add_argument("--run", metavar="ID", type=_number, help="only this run")
+    add("show", "list the changes of one step", ["12"]).add_argument("step", metavar="STEP", type=_number)
+    add("mark", "name this moment", ["before-upgrade"]).add_argument("mark", metavar="NAME")
+
+    diff = add("diff", "show what a rollback would change", ["--to 14:05", "--step 12 --only"], "rollback")
+    _add_selection(diff)
+    diff.add_argument("--force", action="store_true", help="as a rollback with --force would")
+    diff.set_defaults(dry_run=True, yes=True, skip_damaged=False)
+
+    examples = [
+        "--to '10 minutes ago'",
+        "--step 12 --only",
+        "--run 3",
+        "--to before-upgrade --path src --dry-run",
+    ]
+    rollback = add("rollback", "put the files back as they were", examples)
+    _add_selection(rollback)
+    _add_applying(rollback)
+
+    for name, summary in (
+        ("undo", "take back the last step that changed anything"),
+        ("redo", "take back the last rollback"),
+    ):
+        command = add(name, summary, ["", "--run 3"], "rollback")
+        command.add_argument("--run", metavar="ID", type=_number, help="within this run")
+        _add_applying(command)
+    return parser

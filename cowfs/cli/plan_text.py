@@ -1,0 +1,97 @@
+"""A rollback's plan and result, in words."""
+
+import os
+import sys
+import time
+from collections import Counter
+
+from cowfs.cli.output import counted, say, shortened
+from cowfs.cli.when import format_instant
+from cowfs.runtime.channel import Message
+
+_MAX_LINES = 40
+_MAX_NOTES = 10
+_PAST = {"restore": "restored", "revert": "reverted", "move": "moved back", "remove": "removed"}
+_QUIET_PROGRESS_S = 2.0
+
+
+def _ids(noun: str, ids: list[int]) -> str:
+    if len(ids) > 10:
+        return f"{len(ids):,} {noun}s from {ids[0]} to {ids[-1]}"
+    return f"{noun}{'s' if len(ids) > 1 else ''} {', '.join(map(str, ids))}"
+
+
+def show_heading(report: Message) -> None:
+    label = f" ({report['label']})" if report["label"] else ""
+    say(f"Back to {format_instant(report['moment_ns'])}{label}")
+    if report["target_step"]:
+        say(f"Step {report['target_step']}: {shortened(report['target_command'], 100)}")
+    if report["steps"]:
+        spans = ([_ids("run", report["runs"])] if report["runs"] else []) + [_ids("step", report["steps"])]
+        say(f"Spans {'; '.join(spans)}")
+
+
+def _grouped(actions: list[Message]) -> list[str]:
+    """By the deepest level of folders that still fits on a screen."""
+    top = os.path.commonpath([action["path"] for action in actions]).rstrip("/").count("/")
+    best: Counter[tuple[str, str]] = Counter()
+    for depth in range(top + 1, top + 6):
+        groups = Counter(("/".join(action["path"].split("/")[:depth]) or "/", action["action"]) for action in actions)
+        if best and len(groups) > _MAX_LINES:
+            break
+        best = groups
+    return [
+        f"  {kind:<8} {folder}{'' if count == 1 else f'  ({count:,} paths)'}"
+        for (folder, kind), count in sorted(best.items())
+    ]
+
+
+def show_actions(report: Message, *, in_full: bool) -> None:
+    actions = report["actions"]
+    if in_full or len(actions) <= _MAX_LINES:
+        for action in actions:
+            say(f"  {action['action']:<8} {action['from'] + ' -> ' if 'from' in action else ''}{action['path']}")
+    else:
+        for line in _grouped(actions):
+            say(line)
+
+
+def show_remarks(report: Message) -> None:
+    for note in report["notes"][:_MAX_NOTES]:
+        say(f"Note: {note['path']}: {note['reason']}")
+    if len(report["notes"]) > _MAX_NOTES:
+        say(f"... and {counted(len(report['notes']) - _MAX_NOTES, 'more note')}, which --json lists")
+    if report["outside_changes"]:
+        say(f"Note: what was changed outside any run stays ({counted(report['outside_changes'], 'change')})")
+    if report["left"]:
+        say(f"Not as {'it was' if len(report['left']) == 1 else 'they were'}:")
+    for item in report["left"]:
+        say(f"  {item['path']} {item['reason']}")
+
+
+def totals(report: Message, *, done: bool) -> str:
+    counts = Counter(action["action"] for action in report["actions"])
+    parts = [f"{counts[kind]:,} {past if done else 'to ' + kind}" for kind, past in _PAST.items() if counts[kind]]
+    return ", ".join(parts) or ("only the times of folders" if report["changes_anything"] else "nothing")
+
+
+class ProgressLine:
+    """One line that redraws on a terminal; elsewhere a line now and then."""
+
+    def __init__(self) -> None:
+        self._is_drawn = False
+        self._last_line_at = time.monotonic()
+
+    def show(self, progress: Message) -> None:
+        total = progress["total"]
+        text = progress["phase"] + (f" {100 * progress['done'] // total}%" if total else "")
+        if sys.stderr.isatty():
+            print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)
+            self._is_drawn = True
+        elif time.monotonic() - self._last_line_at > _QUIET_PROGRESS_S:
+            print(f"cowfs: {text}", file=sys.stderr, flush=True)
+            self._last_line_at = time.monotonic()
+
+    def clear(self) -> None:
+        if self._is_drawn:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)

@@ -1,0 +1,30 @@
+"""`cowfs show`"""
+
+import argparse
+import time
+from itertools import groupby
+
+from cowfs.cli.log import step_summary
+from cowfs.cli.output import print_json, say
+from cowfs.cli.when import format_instant
+from cowfs.errors import EXIT_DONE
+from cowfs.runtime.address import find_store
+from cowfs.runtime.client import ask
+
+
+def main(options: argparse.Namespace) -> int:
+    report = ask(find_store(options.store), {"op": "show", "step": options.step})
+    if options.json:
+        print_json(report)
+        return EXIT_DONE
+    step = report["step"]
+    say(f"step {step['id']}{' of run ' + str(step['run']) if step['run'] else ''}: {step['command']}")
+    say(f"{format_instant(step['started_ns'])}  {step_summary(step)}")
+    for _, group in groupby(report["changes"], lambda change: (change["op"], change["path"], change.get("new_path"))):
+        change, *repeats = group
+        seconds, nanoseconds = divmod(change["time_ns"], 10**9)
+        clock = f"{time.strftime('%H:%M:%S', time.localtime(seconds))}.{nanoseconds // 1000:06d}"
+        path = change["path"] + (f" -> {change['new_path']}" if "new_path" in change else "")
+        times = f" (x{len(repeats) + 1})" if repeats else ""
+        say(f"{change['seq']:>8}  {clock}  {change['program']:<15} {change['op']:<8} {path}{times}")
+    return EXIT_DONE

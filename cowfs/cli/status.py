@@ -1,0 +1,42 @@
+"""`cowfs status`"""
+
+import argparse
+import os
+
+from cowfs.cli.hints import next_command
+from cowfs.cli.output import counted, print_json, say, size_text
+from cowfs.errors import EXIT_DONE
+from cowfs.runtime.address import find_store
+from cowfs.runtime.channel import Message
+from cowfs.runtime.client import ask, ask_daemon
+
+
+def _status(store: str) -> Message:
+    if report := ask_daemon(store, {"op": "status"}):
+        return report
+    if os.path.lexists(store) and not (os.access(store, os.R_OK) and os.path.isdir(store) and not os.listdir(store)):
+        return ask(store, {"op": "status"})
+    empty: Message = {"mounted": [], "uncovered": [], "runs": [], "warnings": [], "pid": None, "mode": None}
+    return empty | {"store": store, "store_bytes": 0, "held_bytes": 0, "changes": 0}
+
+
+def main(options: argparse.Namespace) -> int:
+    report = _status(find_store(options.store))
+    if options.json:
+        print_json(report)
+        return EXIT_DONE
+    if report["mounted"]:
+        where = "in this namespace" if report["mode"] == "here" else "for runs, in a private namespace"
+        say(f"Covered      {', '.join(report['mounted'])} ({where}; daemon {report['pid']})")
+        for item in report["uncovered"]:
+            say(f"Not covered  {item['path']} ({item['reason']})")
+        say("Not covered  every other folder, and state that is not files")
+        say(f"Live runs    {', '.join(map(str, report['runs'])) or 'none'}")
+    else:
+        say(f"Nothing is mounted. To begin: {next_command(options, 'mount PATH')}")
+    say(f"Store        {report['store']}: {counted(report['changes'], 'change')} in {size_text(report['store_bytes'])}")
+    if report["held_bytes"]:
+        say(f"Held         {size_text(report['held_bytes'])} of deleted files, which still take their space")
+    for warning in report["warnings"]:
+        say(f"Warning      {warning}")
+    return EXIT_DONE

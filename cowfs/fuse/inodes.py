@@ -1,0 +1,98 @@
+"""The inodes that the kernel knows, by number."""
+
+import os
+from itertools import count
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from cowfs.capture.tree import Node, Tree
+from cowfs.store.files import Files
+
+if TYPE_CHECKING:
+    from pyfuse3 import EntryAttributes
+
+ROOT_NUMBER = 1
+# Just under the second within which an outside change is promised to show.
+CACHE_SECONDS = 0.9
+_FIRST_INVENTED_NUMBER = 1 << 62
+
+
+class Inode:
+    __slots__ = ("cached_version", "lookups", "node", "number", "told_size")
+
+    def __init__(self, node: Node, number: int) -> None:
+        self.node = node
+        self.number = number
+        self.lookups = 0
+        self.told_size = 0
+        # The file as it was when the kernel's cached pages were last known to be good.
+        self.cached_version: tuple[int, int, int] | None = None
+
+
+class Inodes:
+    """The kernel shows a number as st_ino, so it is the real inode's wherever that is free."""
+
+    def __init__(self, binding: ModuleType, tree: Tree, files: Files) -> None:
+        self._new_attributes = binding.EntryAttributes
+        self._tree = tree
+        self._files = files
+        self._invented = count(_FIRST_INVENTED_NUMBER)
+        root = Inode(tree.root, ROOT_NUMBER)
+        self.by_number = {ROOT_NUMBER: root}
+        self.by_node = {tree.root: root}
+        tree.remember(tree.root)
+
+    def acquire(self, node: Node) -> Inode:
+        """Count one lookup."""
+        inode = self.by_node.get(node)
+        if inode is None:
+            device, number = node.key
+            if device != self._tree.root.key[0] or number in self.by_number or not number:
+                number = next(self._invented)
+            inode = self.by_node[node] = self.by_number[number] = Inode(node, number)
+            self._tree.remember(node)
+        inode.lookups += 1
+        return inode
+
+    def release(self, number: int, lookups: int) -> None:
+        inode = self.by_number.get(number)
+        if inode is None or number == ROOT_NUMBER:
+            return
+        inode.lookups -= lookups
+        if inode.lookups <= 0:
+            del self.by_number[number], self.by_node[inode.node]
+            self._tree.forget(inode.node)
+
+    def attributes(self, inode: Inode, status: os.stat_result) -> "EntryAttributes":
+        entry: EntryAttributes = self._new_attributes()
+        entry.st_ino = inode.number
+        entry.entry_timeout = entry.attr_timeout = CACHE_SECONDS
+        entry.st_mode = status.st_mode
+        entry.st_nlink = self._link_count(inode.node, status.st_nlink)
+        entry.st_uid = status.st_uid
+        entry.st_gid = status.st_gid
+        entry.st_rdev = status.st_rdev
+        entry.st_size = inode.told_size = status.st_size
+        entry.st_blksize = status.st_blksize
+        entry.st_blocks = status.st_blocks
+        entry.st_atime_ns = status.st_atime_ns
+        entry.st_mtime_ns = status.st_mtime_ns
+        entry.st_ctime_ns = status.st_ctime_ns
+        return entry
+
+    def absent(self) -> "EntryAttributes":
+        entry: EntryAttributes = self._new_attributes()
+        entry.st_ino = 0
+        entry.entry_timeout = CACHE_SECONDS
+        return entry
+
+    def _link_count(self, node: Node, nlink: int) -> int:
+        """A name in the holding area does not count."""
+        if node.is_folder or not nlink or (nlink == 1 and node.parent is not None):
+            return nlink
+        fd, _ = self._tree.open(node)
+        try:
+            row = self._files.rows.get(self._files.find(self._tree.identity(node, fd)))
+        finally:
+            os.close(fd)
+        return nlink - 1 if row and row.held else nlink

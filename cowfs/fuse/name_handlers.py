@@ -1,0 +1,147 @@
+"""Requests about folders and the names in them."""
+
+import os
+import stat
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from cowfs.capture.guards import InodeKey
+from cowfs.capture.tree import Node
+from cowfs.fuse.file_handlers import FileHandlers
+from cowfs.fuse.inodes import Inode
+from cowfs.fuse.requests import handler
+
+if TYPE_CHECKING:
+    from pyfuse3 import EntryAttributes, ReaddirToken, RequestContext
+
+
+class Listing:
+    __slots__ = ("inode", "names")
+
+    def __init__(self, inode: Inode) -> None:
+        self.inode = inode
+        self.names: list[bytes] = []
+
+
+class NameHandlers(FileHandlers):
+    listings: dict[int, Listing]
+    last_listing: int
+    own_sockets: set[InodeKey]
+    on_foreign_socket: Callable[[], None]
+
+    def _entry(self, node: Node, status: os.stat_result | None = None) -> "EntryAttributes":
+        status = status or self.tree.stat(node)
+        inode = self.inodes.acquire(node)
+        try:
+            return self.inodes.attributes(inode, status)
+        except BaseException:
+            self.inodes.release(inode.number, 1)
+            raise
+
+    @handler
+    def lookup(self, parent: int, name: bytes, context: "RequestContext") -> "EntryAttributes":
+        try:
+            node, status = self.tree.child(self.node(parent), name)
+        except FileNotFoundError:
+            return self.inodes.absent()
+        if stat.S_ISSOCK(status.st_mode) and node.key not in self.own_sockets and node not in self.inodes.by_node:
+            self.on_foreign_socket()
+        return self._entry(node, status)
+
+    async def forget(self, forgotten: Sequence[tuple[int, int]]) -> None:
+        with self.gate:
+            for number, lookups in forgotten:
+                self.inodes.release(number, lookups)
+
+    @handler
+    def mkdir(self, parent: int, name: bytes, mode: int, context: "RequestContext") -> "EntryAttributes":
+        return self._entry(self.capture.creation.mkdir(self.actor(context), self.node(parent), name, mode))
+
+    @handler
+    def mknod(self, parent: int, name: bytes, mode: int, rdev: int, context: "RequestContext") -> "EntryAttributes":
+        node = self.capture.creation.mknod(self.actor(context), self.node(parent), name, mode, rdev)
+        if stat.S_ISSOCK(mode):
+            self.own_sockets.add(node.key)
+        return self._entry(node)
+
+    @handler
+    def symlink(self, parent: int, name: bytes, target: bytes, context: "RequestContext") -> "EntryAttributes":
+        return self._entry(self.capture.creation.symlink(self.actor(context), self.node(parent), name, target))
+
+    @handler
+    def link(self, number: int, parent: int, name: bytes, context: "RequestContext") -> "EntryAttributes":
+        node = self.node(number)
+        self.capture.creation.link(self.actor(context), node, self.node(parent), name)
+        return self._entry(node)
+
+    @handler
+    def unlink(self, parent: int, name: bytes, context: "RequestContext") -> None:
+        self.capture.removal.remove(self.actor(context), self.node(parent), name, is_folder=False)
+
+    @handler
+    def rmdir(self, parent: int, name: bytes, context: "RequestContext") -> None:
+        self.capture.removal.remove(self.actor(context), self.node(parent), name, is_folder=True)
+
+    @handler
+    def rename(
+        self,
+        parent: int,
+        name: bytes,
+        new_parent: int,
+        new_name: bytes,
+        flags: int,
+        context: "RequestContext",
+    ) -> None:
+        self.capture.removal.rename(
+            self.actor(context), self.node(parent), name, self.node(new_parent), new_name, flags
+        )
+
+    @handler
+    def opendir(self, number: int, context: "RequestContext") -> int:
+        inode = self.inodes.by_number[number]
+        self.tree.folder_fd(inode.node)
+        self.last_listing += 1
+        self.listings[self.last_listing] = Listing(inode)
+        return self.last_listing
+
+    @handler
+    def readdir(self, handle: int, start: int, token: "ReaddirToken") -> None:
+        listing, inodes, reply = self.listings[handle], self.inodes, self.binding.readdir_reply
+        folder = listing.inode.node
+        if not start or not listing.names:
+            listing.names = [b".", b"..", *self.tree.names(folder)]
+        for index in range(start, len(listing.names)):
+            name = listing.names[index]
+            if index < 2:
+                dot = inodes.by_node.get(folder.parent, listing.inode) if index and folder.parent else listing.inode
+                if not reply(token, name, inodes.attributes(dot, self.tree.stat(folder)), index + 1):
+                    return
+                continue
+            try:
+                entry = self._entry(*self.tree.child(folder, name))
+            except FileNotFoundError:
+                continue
+            except OSError:
+                if index == start:
+                    raise
+                # The entries so far have been counted as lookups, so they must reach the kernel.
+                return
+            if not reply(token, name, entry, index + 1):
+                inodes.release(entry.st_ino, 1)
+                return
+
+    @handler
+    def releasedir(self, handle: int) -> None:
+        del self.listings[handle]
+
+    @handler
+    def _open_listed_folder(self, handle: int) -> int:
+        folder_fd = self.tree.folder_fd(self.listings[handle].inode.node)
+        return os.open(b".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=folder_fd)
+
+    async def fsyncdir(self, handle: int, only_data: bool) -> None:
+        fd = await self._open_listed_folder(handle)
+        try:
+            await self.sync_with_history(fd, only_data)
+        finally:
+            os.close(fd)

@@ -1,0 +1,91 @@
+"""One volume's connection to the kernel."""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from types import ModuleType
+
+from cowfs.capture.capture import Capture
+from cowfs.capture.guards import InodeKey
+from cowfs.capture.tree import Tree
+from cowfs.fuse.operations import Operations
+from cowfs.fuse.requests import Attribution
+from cowfs.fuse.scheduler import Scheduler
+from cowfs.paths import is_within, parts_below
+
+_MAX_WORKERS = 32
+
+
+class Session:
+    def __init__(
+        self,
+        binding: ModuleType,
+        device_fd: int,
+        capture: Capture,
+        tree: Tree,
+        attribution: Attribution,
+        on_foreign_socket: Callable[[], None],
+    ) -> None:
+        """`device_fd` is /dev/fuse, already mounted."""
+        self._binding = binding
+        self._tree = tree
+        scheduler = Scheduler(device_fd)
+        self.operations = Operations(binding, scheduler, capture, tree, attribution, on_foreign_socket)
+        # A request can be withdrawn between poll and read, and a blocked read would stall the other volumes.
+        os.set_blocking(device_fd, False)
+        binding.trio = scheduler  # type: ignore[attr-defined]
+        binding.init(self.operations, f"/dev/fd/{device_fd}", set())
+
+    async def serve(self) -> None:
+        """Returns when the kernel ends the connection."""
+        while True:
+            try:
+                await self._binding.main(min_tasks=2, max_tasks=_MAX_WORKERS)
+                return
+            except* BlockingIOError:
+                pass
+
+    # The kernel may need requests answered before the next two return, so call them without the gate.
+
+    def flush_mapped_writes(self) -> None:
+        """Dropping a file's pages first writes back the dirty ones, and waits. syncfs does not wait."""
+        with self.operations.gate:
+            handles = self.operations.handles.values()
+            numbers = {handle.inode.number for handle in handles if handle.flags & os.O_ACCMODE == os.O_RDWR}
+        self._invalidate(numbers, ())
+
+    def refresh(
+        self,
+        inodes: Iterable[InodeKey],
+        names: Iterable[tuple[InodeKey, bytes]],
+        arrivals: Iterable[tuple[InodeKey, bytes]],
+    ) -> None:
+        """Make the kernel and our nodes forget what a rollback changed behind them."""
+        with self.operations.gate:
+            for key, path in arrivals:
+                if self._tree.known(key) and is_within(path, self._tree.root.name):
+                    self._follow(path)
+            numbers = [number for key in inodes if (number := self._number(key))]
+            entries = [(number, name) for key, name in names if (number := self._number(key))]
+        self._invalidate(numbers, entries)
+
+    def _number(self, key: InodeKey) -> int:
+        node = self._tree.known(key)
+        inode = self.operations.inodes.by_node.get(node) if node else None
+        return inode.number if inode else 0
+
+    def _follow(self, path: bytes) -> None:
+        self._tree.trim()
+        node = self._tree.root
+        with suppress(OSError):
+            for name in parts_below(path, node.name):
+                node, _ = self._tree.child(node, name)
+
+    def _invalidate(self, numbers: Iterable[int], entries: Iterable[tuple[int, bytes]]) -> None:
+        # ENOENT means that the kernel has nothing cached.
+        for number, name in entries:
+            with suppress(OSError):
+                self._binding.invalidate_entry(number, name)
+        for number in numbers:
+            with suppress(OSError):
+                self._binding.invalidate_inode(number)

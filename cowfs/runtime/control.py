@@ -1,0 +1,169 @@
+"""The daemon's side of the control sockets: who is asking, and the requests that only a mount can serve."""
+
+import logging
+import os
+import select
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+from cowfs.errors import CowfsError
+from cowfs.paths import to_text
+from cowfs.runtime.channel import Channel, Message
+from cowfs.runtime.mounted import MountedSite
+from cowfs.service import runs
+from cowfs.service.context import Caller
+from cowfs.service.dispatch import answer
+from cowfs.store.records import NO_RUN
+
+log = logging.getLogger(__name__)
+
+_MAX_REQUEST_BYTES = 16 << 20
+_IDLE_POLL_S = 1.0
+
+
+class Control:
+    def __init__(self, site: MountedSite, stop: Callable[[Callable[[], None]], None]) -> None:
+        """`stop` closes the store, calls its argument, and ends the process."""
+        self._site = site
+        self._setting = site.setting
+        self._stop = stop
+        self._keeper_pid = os.getppid()
+        # Held while a run begins or the mount ends, so that neither overtakes the other.
+        self._lifetime = threading.Lock()
+
+    def serve(self) -> None:
+        if self._setting.temporary:
+            threading.Thread(target=self._unmount_when_idle, name="idle", daemon=True).start()
+        while True:
+            for listener in select.select(self._setting.listeners, [], [])[0]:
+                try:
+                    client = Channel(listener.accept()[0], _MAX_REQUEST_BYTES)
+                    threading.Thread(target=self._serve_client, args=[client], name="client", daemon=True).start()
+                except (OSError, RuntimeError) as error:
+                    log.error("cannot accept a command: %s", error)
+                    time.sleep(_IDLE_POLL_S)
+
+    def _serve_client(self, client: Channel) -> None:
+        with closing(client), suppress(ConnectionError):
+            try:
+                caller = self._identify(client)
+                if request := client.receive():
+                    self._reply(request, caller, client)
+            except CowfsError as error:
+                client.send_error(error)
+            except ConnectionError:
+                raise
+            except Exception as error:
+                log.exception("a command failed")
+                cause = f"the daemon failed: {error!r}; please report it, with {self._setting.store}/daemon.log"
+                client.send_error(CowfsError(cause))
+
+    def _identify(self, client: Channel) -> Caller:
+        pid, uid = client.peer()
+        privileged = uid in (0, os.geteuid())
+        if not privileged and uid != self._setting.user:
+            client.receive()
+            raise CowfsError(f"the store {self._setting.store} is another user's; use sudo, or give your own --store")
+        run, namespace = self._site.origins.run_of(pid), self._setting.mounter.namespace
+        inside = run != NO_RUN
+        with suppress(OSError):
+            inside |= bool(namespace and os.path.samestat(os.stat(f"/proc/{pid}/ns/mnt"), os.fstat(namespace.mount_fd)))
+        return Caller(uid, pid, privileged, inside, run)
+
+    def _reply(self, request: Message, caller: Caller, client: Channel) -> None:
+        site, namespace = self._site, self._setting.mounter.namespace
+        with self._lifetime:
+            # Tells the client that the request was taken, and so must not be repeated blindly.
+            client.send({})
+            if request["op"] == "begin_run":
+                return client.send({"result": self._begin_run(request, caller)})
+            if request["op"] == "unmount":
+                return self._unmount(request, caller, client)
+        if request["op"] == "namespace":
+            if not caller.privileged:
+                raise CowfsError("only root can enter this namespace; use sudo")
+            return client.send({"result": {}}, namespace.fds if namespace else ())
+        if request["op"] == "mount":
+            return client.send({"result": self._mount_report(request)})
+        if request["op"] == "end_run" and site.store.runs[request["run"]].pid != caller.pid:
+            raise CowfsError("only the process that began a run can end it")
+        result = answer(site, request, caller, lambda progress: client.send({"progress": progress}))
+        if request["op"] == "status":
+            report = self._mount_report({})
+            result |= report | {"warnings": result["warnings"] + report["warnings"]}
+        if request["op"] == "end_run":
+            site.origins.remove_run(request["run"])
+            self._stop_if_idle(lambda: client.send({"result": result | {"keeper": self._keeper_pid}}))
+        client.send({"result": result})
+
+    def _begin_run(self, request: Message, caller: Caller) -> Message:
+        if caller.inside:
+            return {"joined": True}
+        run, step = runs.begin_run(self._site, request, caller)
+        self._site.origins.add_run(run, step.id)
+        self._site.bind_sockets()
+        private = self._setting.mounter.namespace is not None
+        return {
+            "run": run.id,
+            "step": step.id,
+            "private": private,
+            "needs_sudo": private and not caller.privileged,
+            "cwd_covered": run.cwd_covered,
+        }
+
+    def _mount_report(self, request: Message) -> Message:
+        setting = self._setting
+        if request.get("keep") and setting.temporary:
+            self._site.ask_keeper({"op": "keep"})
+            setting.temporary = False
+        sockets = [
+            f"the socket {to_text(path)} cannot be reached while it is covered"
+            for path in self._site.unreachable_sockets
+        ]
+        return {
+            "mounted": [to_text(folder) for folder in setting.folders],
+            "pid": os.getpid(),
+            "mode": "here" if setting.here else "private",
+            "rootless": not setting.mounter.is_root,
+            "store": setting.store,
+            "uncovered": [{"path": to_text(path), "reason": reason} for path, (_, reason) in setting.passed.items()],
+            "warnings": setting.warnings + sockets,
+        }
+
+    def _unmount(self, request: Message, caller: Caller, client: Channel) -> None:
+        if caller.inside:
+            raise CowfsError("unmount is refused inside a run; leave it, or use another terminal")
+        if not request.get("force") and not self._is_idle():
+            live = self._site.live_runs()
+            who = f"run {', '.join(map(str, live))} is" if live else "processes that a run left behind are"
+            raise CowfsError(f"{who} still inside; wait, or `cowfs unmount --force` to let them go on unprotected")
+        result = {
+            "unmounted": [to_text(folder) for folder in self._setting.folders],
+            "keeper": self._keeper_pid,
+        }
+        self._uncover_and_stop(lambda: client.send({"result": result}))
+
+    def _is_idle(self) -> bool:
+        return not self._site.live_runs() and not self._site.origins.has_stragglers()
+
+    def _stop_if_idle(self, say_goodbye: Callable[[], None]) -> None:
+        with self._lifetime:
+            if self._setting.temporary and self._is_idle():
+                self._uncover_and_stop(say_goodbye)
+
+    def _unmount_when_idle(self) -> None:
+        # The first wait leaves time for the run to begin.
+        time.sleep(10 * _IDLE_POLL_S)
+        while self._setting.temporary:
+            self._stop_if_idle(lambda: None)
+            time.sleep(_IDLE_POLL_S)
+
+    def _uncover_and_stop(self, say_goodbye: Callable[[], None]) -> None:
+        self._site.flush_mapped_writes()
+        try:
+            self._site.ask_keeper({"op": "uncover"})
+        except CowfsError as error:
+            log.error("cannot take the mounts away: %s", error)
+        self._stop(say_goodbye)

@@ -1,0 +1,191 @@
+"""The keeper: holds the namespace, the store's lock and the control sockets, and outlives the daemon.
+
+It forks the daemon, places mounts for it, and forks a new one after a crash. Until then the dead mounts stay,
+so that writes fail instead of passing unrecorded.
+"""
+
+import json
+import logging
+import os
+import resource
+import select
+import signal
+import sys
+import time
+from contextlib import closing, suppress
+from typing import NoReturn
+
+from setproctitle import setproctitle
+
+from cowfs.errors import CowfsError
+from cowfs.paths import to_bytes
+from cowfs.runtime.channel import Channel, Message
+from cowfs.runtime.daemon import run_daemon
+from cowfs.runtime.isolation import isolate_from_files
+from cowfs.runtime.setting import Setting, prepare
+from cowfs.store.folder import StoreBusyError
+
+log = logging.getLogger(__name__)
+
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_STOP_WAIT_S = 30
+
+
+class Keeper:
+    def __init__(self, setting: Setting) -> None:
+        self._setting = setting
+        self._mounter = setting.mounter
+        self._daemon_pid = 0
+        self._is_stopping = False
+        self._has_started = False
+
+    def start_daemon(self) -> Channel:
+        """Returns once the folders are covered."""
+        if self._has_started and not self._mounter.can_bind:
+            # fusermount3 cannot mount over a dead mount.
+            self._mounter.uncover()
+        ours, theirs = Channel.pair()
+        self._daemon_pid = os.fork()
+        if self._daemon_pid == 0:
+            ours.close()
+            run_daemon(self._setting, theirs)
+        theirs.close()
+        try:
+            if not self._serve(ours, until="ready"):
+                raise CowfsError(f"the daemon died as it started; see {self._setting.store}/daemon.log")
+        except CowfsError:
+            ours.close()
+            self._reap()
+            raise
+        self._has_started = True
+        return ours
+
+    def _serve(self, daemon: Channel, until: str) -> bool:
+        """False if the daemon ended first."""
+        while (request := daemon.receive()) is not None:
+            if request["op"] == until:
+                return True
+            with suppress(ConnectionError):
+                try:
+                    self._obey(request, daemon)
+                    daemon.send({"done": True})
+                except OSError as error:
+                    daemon.send_error(CowfsError(error.strerror))
+                except CowfsError as error:
+                    daemon.send_error(error)
+        return False
+
+    def _obey(self, request: Message, daemon: Channel) -> None:
+        match request["op"]:
+            case "cover":
+                volume = self._setting.volumes[request["volume"]]
+                self._mounter.cover(volume.path, volume.mount, lambda fd: daemon.send({"done": False}, [fd]))
+            case "let_through":
+                (fd,) = daemon.take_fds()
+                try:
+                    self._mounter.let_through(to_bytes(request["path"]), fd)
+                finally:
+                    os.close(fd)
+            case "stop_letting_through":
+                self._mounter.stop_letting_through(to_bytes(request["path"]))
+            case "keep":
+                self._setting.temporary = False
+            case "uncover":
+                self._is_stopping = True
+                self._mounter.uncover()
+
+    def _reap(self) -> None:
+        pid, self._daemon_pid = self._daemon_pid, 0
+        deadline = time.monotonic() + _STOP_WAIT_S
+        while not os.waitpid(pid, os.WNOHANG)[0] and time.monotonic() < deadline:
+            time.sleep(0.005)
+
+    def _on_stop_signal(self, *_: object) -> None:
+        self._is_stopping = True
+        if not self._daemon_pid:
+            self.finish()
+        os.kill(self._daemon_pid, signal.SIGTERM)
+
+    def keep(self, daemon: Channel) -> NoReturn:
+        for number in _STOP_SIGNALS:
+            signal.signal(number, self._on_stop_signal)
+        while True:
+            with closing(daemon):
+                stopped = self._serve(daemon, until="stopped")
+            self._reap()
+            if stopped or self._is_stopping:
+                self.finish()
+            log.error("the daemon died; changes fail until the next cowfs command starts a new one")
+            daemon = self._restart()
+
+    def _restart(self) -> Channel:
+        # Under --here, cowfs itself may lie behind the dead mount, and no command could come.
+        waits = not self._setting.here
+        while True:
+            if waits:
+                select.select(self._setting.listeners, [], [])
+            try:
+                return self.start_daemon()
+            except CowfsError as error:
+                log.error("cannot start a new daemon: %s", error)
+                self._answer_alone(error)
+                waits = True
+
+    def _answer_alone(self, error: CowfsError) -> None:
+        """With no daemon, only `unmount` can be served."""
+        for listener in select.select(self._setting.listeners, [], [], 0)[0]:
+            with (
+                closing(Channel(listener.accept()[0], 1 << 20)) as client,
+                suppress(OSError, ValueError, CowfsError),
+            ):
+                client.connection.settimeout(2)
+                request = client.receive() or {}
+                if request.get("op") != "unmount" or client.peer()[1] not in (0, os.geteuid()):
+                    client.send_error(CowfsError(f"{error}; or `cowfs unmount`"))
+                    continue
+                self._mounter.uncover()
+                client.send({"result": {"unmounted": [], "keeper": os.getpid()}})
+                self.finish()
+
+    def finish(self) -> NoReturn:
+        """In a private namespace the dead mounts stay, since whoever is still inside was not asked."""
+        if self._setting.here:
+            with suppress(OSError, CowfsError):
+                self._mounter.uncover()
+        os._exit(0)
+
+
+def _report(message: Message) -> None:
+    with suppress(OSError):
+        os.write(1, json.dumps(message).encode() + b"\n")
+    os.dup2(0, 1)
+
+
+def main() -> NoReturn:
+    """Reads its order from standard input, and answers with one line on standard output."""
+    order = json.load(sys.stdin)
+    os.dup2(os.open(os.devnull, os.O_RDWR), 0)
+    os.umask(0o022)
+    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    keeper = None
+    try:
+        setting = prepare(order)
+        os.chdir("/")
+        # So that an agent's `pkill python` misses us.
+        setproctitle("cowfs-keeper")
+        isolate_from_files(setting.store_fd)
+        keeper = Keeper(setting)
+        daemon = keeper.start_daemon()
+    except (CowfsError, OSError) as error:
+        cause = str(error) if isinstance(error, CowfsError) else f"cannot mount: {error}; check the paths and --store"
+        _report({"error": cause, "busy": isinstance(error, StoreBusyError)})
+        if keeper:
+            keeper.finish()
+        os._exit(1)
+    _report({})
+    keeper.keep(daemon)
+
+
+if __name__ == "__main__":
+    main()

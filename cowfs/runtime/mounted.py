@@ -1,0 +1,113 @@
+"""A store while its folders are covered."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Sequence
+
+from cowfs.capture.guards import InodeKey
+from cowfs.capture.tree import Tree
+from cowfs.errors import CowfsError
+from cowfs.fuse.session import Session
+from cowfs.paths import to_text
+from cowfs.rollback.apply import Traces
+from cowfs.runtime.channel import Channel, Message
+from cowfs.runtime.origins import Origins
+from cowfs.runtime.setting import Setting
+from cowfs.runtime.sockets import live_sockets
+from cowfs.service.context import Site
+from cowfs.store.store import Store
+
+log = logging.getLogger(__name__)
+
+
+class MountedSite(Site):
+    def __init__(self, setting: Setting, keeper: Channel) -> None:
+        super().__init__(Store(setting.store, setting.store_fd), setting.volumes, setting.guards)
+        self.setting = setting
+        self.origins = Origins(self.store, here=setting.here)
+        self.unreachable_sockets: list[bytes] = []
+        self._keeper = keeper
+        self._keeper_lock = threading.Lock()
+        self._sessions: list[Session] = []
+        self._bound_sockets: dict[bytes, InodeKey] = {}
+        self._socket_lock = threading.Lock()
+        self._socket_seen = threading.Event()
+
+    def ask_keeper(self, request: Message, fds: Sequence[int] = (), on_fd: Callable[[int], None] = os.close) -> None:
+        with self._keeper_lock:
+            try:
+                self._keeper.send(request, fds)
+            except ConnectionError:
+                reply = None
+            else:
+                while (reply := self._keeper.receive()) and not reply["done"]:
+                    on_fd(self._keeper.take_fds()[0])
+        if reply is None:
+            raise CowfsError("the keeper process has died; unmount and mount again")
+
+    def cover(self, serve: Callable[[Session], None]) -> None:
+        """Parents first: a mount below is placed through the one above, which must be answering by then."""
+        indexes = {volume.path: index for index, volume in enumerate(self.volumes)}
+        for path in sorted({*indexes, *self.setting.passed}, key=lambda path: path.split(b"/")):
+            if path in indexes:
+                self._cover_volume(indexes[path], serve)
+                continue
+            try:
+                self.ask_keeper({"op": "let_through", "path": to_text(path)}, [self.setting.passed[path][0]])
+            except CowfsError as error:
+                raise CowfsError(f"cannot keep the mount at {to_text(path)}: {error}; cover a smaller folder") from None
+        self.bind_sockets()
+        threading.Thread(target=self._bind_new_sockets, name="sockets", daemon=True).start()
+
+    def _cover_volume(self, index: int, serve: Callable[[Session], None]) -> None:
+        def connect(fd: int) -> None:
+            tree, binding = Tree(self.volumes[index], self.guards), self.setting.bindings[index]
+            self._sessions.append(Session(binding, fd, self.capture, tree, self.origins.actor, self._socket_seen.set))
+            serve(self._sessions[-1])
+
+        self.ask_keeper({"op": "cover", "volume": index}, on_fd=connect)
+
+    def _bind_new_sockets(self) -> None:
+        while self._socket_seen.wait():
+            self._socket_seen.clear()
+            self.bind_sockets()
+
+    def bind_sockets(self, *, again: bool = False) -> None:
+        """`again` after a rollback, since dropping a cached name also drops the mounts below it."""
+        with self._socket_lock:
+            found = list(live_sockets(self))
+            own = {key for session in self._sessions for key in session.operations.own_sockets.copy()}
+            live = {path: key for path, key, _ in found if key not in own}
+            for path, key in list(self._bound_sockets.items()):
+                if again or live.get(path) != key:
+                    del self._bound_sockets[path]
+                    self._try_keeper({"op": "stop_letting_through", "path": to_text(path)})
+            for path, key, fd in found:
+                is_wanted = path in live and path not in self._bound_sockets and self.setting.mounter.can_bind
+                if is_wanted and self._try_keeper({"op": "let_through", "path": to_text(path)}, [fd]):
+                    self._bound_sockets[path] = key
+                os.close(fd)
+            self.unreachable_sockets = sorted(live.keys() - self._bound_sockets.keys())
+
+    def _try_keeper(self, request: Message, fds: Sequence[int] = ()) -> bool:
+        try:
+            self.ask_keeper(request, fds)
+        except CowfsError as error:
+            log.info("%s: %s", request, error)
+            return False
+        return True
+
+    def flush_mapped_writes(self) -> None:
+        for session in self._sessions:
+            session.flush_mapped_writes()
+
+    def refresh(self, traces: Traces) -> None:
+        for session in self._sessions:
+            session.refresh(traces.inodes, traces.names, traces.arrivals)
+        changed_names = {name for _, name in traces.names}
+        if any(changed_names.intersection(path.split(b"/")) for path in list(self._bound_sockets)):
+            self.bind_sockets(again=True)
+
+    def live_runs(self) -> list[int]:
+        return self.origins.live_runs()

@@ -1,0 +1,93 @@
+"""What /proc says of a process."""
+
+import os
+import resource
+import zlib
+from contextlib import suppress
+from typing import NamedTuple
+
+# Linux has ignored this limit since 2.4, yet every child inherits it, through setsid and `env -i`.
+# So it can carry a run's id to descendants whose parents have exited.
+_RLIMIT_LOCKS = 10
+_RUN_BITS = 30
+_FORKED_WITHOUT_EXEC = 0x40
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    group: int
+    name: bytes
+    started: int
+    has_exec: bool
+    is_zombie: bool
+
+
+def read_proc(pid: int, name: str, limit: int = 4096) -> bytes:
+    """Empty if the process is gone or hidden from us."""
+    try:
+        fd = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
+        try:
+            return os.read(fd, limit)
+        finally:
+            os.close(fd)
+    except OSError:
+        return b""
+
+
+def read_process(pid: int) -> Process | None:
+    head, _, tail = read_proc(pid, "stat").rpartition(b") ")
+    fields = tail.split()
+    if len(fields) < 20:
+        return None
+    has_exec = not int(fields[6]) & _FORKED_WITHOUT_EXEC
+    name = head.partition(b" (")[2]
+    return Process(pid, int(fields[1]), int(fields[2]), name, int(fields[19]), has_exec, fields[0] == b"Z")
+
+
+def is_alive(pid: int, started: int | None = None) -> bool:
+    process = read_process(pid)
+    return process is not None and not process.is_zombie and started in (None, process.started)
+
+
+def process_of_thread(thread: int) -> int:
+    _, found, rest = read_proc(thread, "status").partition(b"\nTgid:")
+    return int(rest.split()[0]) if found else thread
+
+
+def all_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
+
+
+def _tag_prefix(store: str) -> int:
+    return (1 << 31) | zlib.crc32(os.fsencode(store)) >> 1
+
+
+def tag_self(store: str, run: int) -> None:
+    with suppress(OSError, ValueError):
+        resource.setrlimit(_RLIMIT_LOCKS, (_tag_prefix(store) << _RUN_BITS | run, resource.getrlimit(_RLIMIT_LOCKS)[1]))
+
+
+def tagged_run(store: str, pid: int) -> int:
+    """The run of this store that the process descends from, or 0."""
+    _, found, rest = read_proc(pid, "limits").partition(b"Max file locks")
+    limit = rest.split()[0] if found else b""
+    if not limit.isdigit() or int(limit) >> _RUN_BITS != _tag_prefix(store):
+        return 0
+    return int(limit) & ((1 << _RUN_BITS) - 1)
+
+
+def users_of(folders: list[bytes]) -> list[Process]:
+    """The processes with a working folder or an open file under one of `folders`."""
+    prefixes = tuple(folder + b"/" for folder in folders)
+    found = []
+    for pid in all_pids():
+        links = [b"/proc/%d/cwd" % pid]
+        with suppress(OSError):
+            links += [b"/proc/%d/fd/%s" % (pid, fd) for fd in os.listdir(b"/proc/%d/fd" % pid)]
+        for link in links:
+            with suppress(OSError):
+                if (os.readlink(link) + b"/").startswith(prefixes) and (process := read_process(pid)):
+                    found.append(process)
+                    break
+    return found
