@@ -1,3 +1,13 @@
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
+
+from tests.support.scene import Scene  # noqa: E402
+
+
+@pytest.fixture
+def scene(tmp_path):
+    (tmp_path / "root").mkdir()
+    scene = Scene(tmp_path / "root", tmp_path / "store")
+    yield scene
+    scene.close()

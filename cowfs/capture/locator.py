@@ -3,6 +3,7 @@
 import errno
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from cowfs.capture.guards import Guards
 from cowfs.capture.holding import Areas, open_area
@@ -145,6 +146,21 @@ class Locator:
                 return None
             raise
         return status if status.st_ino == row.identity.inode else None
+
+    @contextmanager
+    def reach(self, file: int) -> Iterator[Node | None]:
+        """The file by a known name, or else by its held link, which leads to any names that we never saw."""
+        node, row = self.find(file), self._files.rows.get(file)
+        status = self.held_status(row) if node is None and row else None
+        if status is None or row is None or row.held is None:
+            yield node
+            return
+        node = Node(next(iter(self._trees.values())), None, b"(a hard link)", status)
+        node.fd, node.file = os.open(row.held.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=self.area_fd(row.held.area)), file
+        try:
+            yield node
+        finally:
+            os.close(node.fd)
 
     def folders_seen(self) -> list[Node]:
         return [node for tree in self._trees.values() for node in (tree.root, *tree.known_nodes())]

@@ -174,8 +174,9 @@ class Applier:
             self._traces.arrivals.append((found[0].key, edit.final_path))
 
     def _restore(self, file: int, plan: Plan) -> None:
-        with self._attempt(plan.paths[file]):
-            node = self.node(file)
+        with self._attempt(plan.paths[file]), self._locator.reach(self.current_id(file)) as node:
+            if node is None:
+                raise failure(errno.ENOENT)
             self._traces.inodes.add(node.key)
             self._restorer.restore(node, plan.targets[file])
 

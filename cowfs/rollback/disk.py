@@ -89,9 +89,10 @@ class Disk:
         return row.slots[0] if row and row.slots else None
 
     def matches(self, file: int, target: Target) -> bool:
-        node = self.node(file)
+        self._locator.trim()
         try:
-            return node is not None and difference(node, target, self._store.blocks) is None
+            with self._locator.reach(file) as node:
+                return node is not None and difference(node, target, self._store.blocks) is None
         except (OSError, DamagedBlockError):
             return False
 

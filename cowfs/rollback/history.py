@@ -1,5 +1,6 @@
 """A stretch of the journal, regrouped by the names and files that it touched."""
 
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -17,7 +18,8 @@ class Touch(Struct, gc=False):
     image: Image
     op: Op
     selected: bool
-    by_rollback: bool
+    # Made by a rollback, or by a step that one took back.
+    settled: bool
 
     @property
     def edits_contents(self) -> bool:
@@ -65,21 +67,20 @@ class History:
 
 
 def read_history(
-    changes: Iterable[tuple[int, Change]], is_selected: Callable[[Change], bool], rollback_steps: set[int]
+    changes: Iterable[tuple[int, Change]], is_selected: Callable[[Change], bool], settled_steps: set[int]
 ) -> History:
     history = History()
     for seq, change in changes:
         selected = is_selected(change)
-        by_rollback = change.step in rollback_steps
+        settled = change.step in settled_steps
         for image in change.images:
             touches = history.touches.get(image.file)
             if touches is None:
                 if not selected:
                     continue
                 touches = history.touches[image.file] = []
-                if image is change.images[0]:
-                    history.paths[image.file] = change.path
-            touches.append(Touch(image, change.op, selected, by_rollback))
+                history.paths[image.file] = _path_of(image.file, change)
+            touches.append(Touch(image, change.op, selected, settled))
         if selected:
             _add_selected(history, seq, change)
             continue
@@ -87,6 +88,15 @@ def read_history(
             if entry.before != NO_FILE and entry.before in history.touches:
                 history.taken_slots.setdefault(entry.before, (entry.folder, entry.name))
     return history
+
+
+def _path_of(file: int, change: Change) -> bytes:
+    for entry, path in zip(change.entries, (change.path, change.new_path), strict=False):
+        if file == entry.before:
+            return path
+        if file == entry.folder:
+            return os.path.dirname(path)
+    return change.path
 
 
 def _add_selected(history: History, seq: int, change: Change) -> None:

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 
+from cowfs.rollback.layout import Layout
 from cowfs.rollback.plan import NameEdit, Remark
 from cowfs.rollback.survey import KEPT, Survey
 from cowfs.store.records import NO_FILE, Slot
@@ -20,6 +21,7 @@ class Obstacles:
         self.left: list[Remark] = []
         self.gains: Counter[int] = Counter(edit.want for edit in edits.values())
         self.losses: Counter[int] = Counter(edit.current for edit in edits.values())
+        self._arrivals = Counter(edit.folder for edit in edits.values() if edit.want != NO_FILE)
         self._stuck: set[int] = set()
         self._homeless: set[int] = set()
         for slot in survey.contested.keys() & self.active.keys():
@@ -30,11 +32,21 @@ class Obstacles:
             for slot, edit in list(self.active.items()):
                 if reason := self._cannot_fill(edit) or self._cannot_vacate(edit):
                     self._block(slot, reason)
+            if not self._changed:
+                self._break_a_cycle()
+
+    def _break_a_cycle(self) -> None:
+        """Someone else may have moved a folder's old parent into it."""
+        layout = Layout(self._disk, self.active.values())
+        for slot, edit in self.active.items():
+            if edit.want != NO_FILE and layout.path(edit.folder) is None:
+                return self._block(slot, "cannot come back: someone else has since moved its folder")
 
     def _block(self, slot: Slot, reason: str) -> None:
         edit = self.blocked[slot] = self.active.pop(slot)
         self.gains[edit.want] -= 1
         self.losses[edit.current] -= 1
+        self._arrivals[edit.folder] -= edit.want != NO_FILE
         self._stuck.add(edit.current)
         self._homeless.add(edit.want)
         self.left.append(Remark(edit.path, reason))
@@ -70,9 +82,10 @@ class Obstacles:
         return f"was moved to {os.fsdecode(self._disk.path(file) or b'')} by someone else since; that is {KEPT}"
 
     def _was_moved_by_others(self, file: int, nlink: int) -> bool:
-        touches = self._survey.history.touches.get(file)
+        touches = self._survey.history.touches.get(file, [])
         before = touches[0].image.before if touches else None
-        return file in self._survey.history.taken_slots and before is not None and nlink >= before.nlink
+        moved = any(not (touch.selected or touch.settled or touch.edits) for touch in touches)
+        return moved and before is not None and nlink >= before.nlink
 
     def _cannot_vacate(self, edit: NameEdit) -> str | None:
         file = edit.current
@@ -90,11 +103,11 @@ class Obstacles:
     def _cannot_empty(self, folder: int, path: bytes) -> str | None:
         if folder not in self._listings:
             self._listings[folder] = self._disk.names(folder)
-        staying = False
+        staying = self._arrivals[folder] > 0
         for name in self._listings[folder]:
             edit = self.active.get((folder, name))
             if edit is not None or (folder, name) in self.blocked:
-                staying |= edit is None or edit.want != NO_FILE
+                staying |= edit is None
             elif self._survey.force and (stranger := self._disk.occupant(folder, name)) != NO_FILE:
                 self._vacate((folder, name), stranger, os.path.join(path, name))
             else:

@@ -119,9 +119,9 @@ class _Planner:
 
     def _stays(self, file: int) -> bool:
         sighting = self._disk.sighting(file)
-        if sighting is None or sighting.slot is None:
+        if sighting is None:
             return False
-        if not self._obstacles.losses[file]:
+        if sighting.slot and not self._obstacles.losses[file]:
             return True
         has_other_names = sighting.stat.nlink - sighting.held > self._obstacles.losses[file]
         return has_other_names and not self._survey.is_folder(file) and not self._survey.verdicts[file].is_new
@@ -161,5 +161,5 @@ class _Planner:
         sighting = self._disk.sighting(file)
         if not target.is_folder or target.xattr_changes or sighting is None:
             return False
-        had_its_time_set = any(touch.edits and not touch.by_rollback for touch in self._survey.history.touches[file])
+        had_its_time_set = any(touch.edits and not touch.settled for touch in self._survey.history.touches[file])
         return not had_its_time_set and not attribute_difference(sighting.stat, replace(target, sets_mtime=False))

@@ -4,6 +4,8 @@ import os
 import stat
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from cowfs.paths import is_within
 from cowfs.rollback.disk import Disk
 from cowfs.rollback.history import History, NameHistory
@@ -33,6 +35,7 @@ class Survey:
         self._names = {folder: dict(names) for folder, names in history.names.items()}
         self._claim_missing_files()
         self._merge_remade_folders()
+        self._outbid = self._find_rival_claims()
         for folder, names in self._names.items():
             folder_path = disk.path(folder)
             for name, past in names.items():
@@ -114,11 +117,33 @@ class Survey:
         else:
             self.left.append(Remark(path, f"was made anew by someone else, with another mode or owner; {KEPT}"))
 
+    def _wanted(self, past: NameHistory) -> int:
+        return past.original if self.force else past.latest_foreign
+
+    def _find_rival_claims(self) -> set[Slot]:
+        """If someone else moved a file between two selected moves, two names claim it. Only one can have it."""
+        claims: dict[int, list[tuple[int, Slot]]] = {}
+        for folder, names in self._names.items():
+            for name, past in names.items():
+                if (file := self._wanted(past)) != NO_FILE:
+                    claims.setdefault(file, []).append((past.first_seq, (folder, name)))
+        outbid: set[Slot] = set()
+        for file, slots in claims.items():
+            if len(slots) > 1:
+                befores = [touch.image.before for touch in self.history.touches[file] if touch.image.before]
+                names_had = 1 if self.is_folder(file) else max((before.nlink for before in befores), default=1)
+                outbid.update(slot for _, slot in sorted(slots, reverse=not self.force)[names_had:])
+        return outbid
+
     def _examine(self, folder: int, folder_path: bytes | None, name: bytes, past: NameHistory) -> None:
-        want = past.original if self.force else past.latest_foreign
+        want = self._wanted(past)
+        path = past.path if folder_path is None else os.path.join(folder_path, name)
+        if (folder, name) in self._outbid:
+            past, want = replace(past, original=NO_FILE), NO_FILE
+            if not self.force:
+                self.left.append(Remark(path, f"was moved by someone else meanwhile; that is {KEPT}"))
         if want == past.last == past.original:
             return
-        path = past.path if folder_path is None else os.path.join(folder_path, name)
         current = NO_FILE if folder_path is None else self.disk.occupant(folder, name)
         if want != past.original and NO_FILE not in (want, past.original):
             self.left.append(Remark(path, f"was replaced by someone else meanwhile; their file is {KEPT}"))

@@ -101,7 +101,7 @@ def _find_start(touches: list[Touch]) -> tuple[int, Conflict | None, bool]:
         if index + 1 < len(touches) and not touches[index + 1].selected:
             continue
         # Other steps' work does not stand in the way once a rollback has taken it back.
-        if not (touch.by_rollback and _look(touch.image.after) in seen):
+        if not (touch.settled and _look(touch.image.after) in seen):
             names_moved = True
             if any(other.edits for other in foreign):
                 start, conflict = index + 1, Conflict.OTHER_STEP
@@ -133,6 +133,10 @@ def _target(touches: list[Touch]) -> Target | None:
         image = touch.image
         if image.xattrs is not None:
             target.xattrs = image.xattrs
+        # A rollback rebuilt the file meanwhile, so its attributes since tell nothing of the old ones.
+        target.replaces_xattrs |= image.before is None
+        # A crash kept the result from being recorded.
+        target.replaces_xattrs |= image.xattrs is not None and image.xattrs_after is None
         if image.link_target is not None:
             target.link_target = image.link_target
         if touch.edits_contents:
@@ -154,8 +158,7 @@ def judge(touches: list[Touch], current: Stat | None, *, force: bool) -> Verdict
         conflict = (Conflict.OUTSIDE if overtaken else conflict) if has_own_edits and not force else None
         return Verdict(target, conflict, is_new)
     if force:
-        forced = _forced_target(touches, current) if conflict or overtaken else _target(touches)
-        return Verdict(forced, None, is_new, forced if overtaken else None)
+        return Verdict(_forced_target(touches, current) if conflict or overtaken else _target(touches), None, is_new)
     if overtaken:
         return Verdict(None, Conflict.OUTSIDE, is_new, _target(touches[start:]))
     return Verdict(_target(touches[start:]), conflict, is_new)
@@ -170,7 +173,7 @@ def _spare_folder(target: Target, touches: list[Touch], current: Stat, overtaken
     )
     if overtaken:
         target.stat = replace(target.stat, mode=current.mode, uid=current.uid, gid=current.gid)
-        target.xattr_changes = None
+        target.xattr_changes, target.replaces_xattrs = None, False
 
 
 def _forced_target(touches: list[Touch], current: Stat | None) -> Target | None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from cowfs.capture.locator import Locator
+from cowfs.capture.tree import Node
 from cowfs.rollback.compare import difference
 from cowfs.rollback.plan import NameEdit, Plan
 from cowfs.store.blocks import Blocks, DamagedBlockError
@@ -73,9 +74,11 @@ class Verifier:
         return None if locator.file_id(node) == self._current_id(edit.want) else "another file is in its place"
 
     def _file_difference(self, file: int) -> str | None:
-        target, node = self._plan.targets[file], self._locator.find(self._current_id(file))
-        if node is None:
-            return "it is missing"
+        with self._locator.reach(self._current_id(file)) as node:
+            return "it is missing" if node is None else self._node_difference(file, node)
+
+    def _node_difference(self, file: int, node: Node) -> str | None:
+        target = self._plan.targets[file]
         if target.replaces_xattrs and target.xattrs and None in target.xattrs.values() and file in self._plan.rebuilds:
             return "an extended attribute could not be read when it was deleted"
         try:

@@ -127,8 +127,9 @@ class _Rollback:
                 self._progress.advance()
                 yield item
 
-        rollbacks = {step.id for step in self._selector.steps.values() if step.kind is not StepKind.COMMAND}
-        return read_history(changes(), self._selection.includes, rollbacks)
+        steps = self._selector.steps.values()
+        settled = {step.id for step in steps if step.undone or step.kind is not StepKind.COMMAND}
+        return read_history(changes(), self._selection.includes, settled)
 
     def _plan(self, history: History) -> tuple[Plan, Disk]:
         force = bool(self._request.get("force"))

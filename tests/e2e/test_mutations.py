@@ -81,7 +81,8 @@ MUTATIONS = {
 
 
 def without_times(tree):
-    return {path: entry | {"mtime_ns": None} for path, entry in tree.items()}
+    """And link counts: from outside, a held link shows in them. The groups of names are still compared."""
+    return {path: entry | {"mtime_ns": None, "links": None} for path, entry in tree.items()}
 
 
 @pytest.mark.parametrize("script", MUTATIONS.values(), ids=[name.replace(" ", "-") for name in MUTATIONS])
