@@ -1,6 +1,7 @@
 """The Linux calls that Python's standard library lacks."""
 
 import ctypes
+import errno
 import os
 import struct
 from typing import Literal
@@ -70,6 +71,18 @@ def birth_ns(fd: int, name: bytes = b"") -> int:
 
 def rename(folder_fd: int, name: bytes, new_folder_fd: int, new_name: bytes, flags: int) -> None:
     _checked(_libc.renameat2(folder_fd, name, new_folder_fd, new_name, flags))
+
+
+def move(folder_fd: int, name: bytes, new_folder_fd: int, new_name: bytes) -> None:
+    """Rename without replacing, also on filesystems such as NFS that have no flag for it."""
+    try:
+        rename(folder_fd, name, new_folder_fd, new_name, RENAME_NOREPLACE)
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        if os.access(new_name, os.F_OK, dir_fd=new_folder_fd, follow_symlinks=False):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST)) from None
+        rename(folder_fd, name, new_folder_fd, new_name, 0)
 
 
 def punch_hole(fd: int, offset: int, length: int) -> None:

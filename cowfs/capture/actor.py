@@ -20,6 +20,8 @@ class Actor(NamedTuple):
     umask: int = 0
     # A rollback acts with the daemon's own identity, whoever asked for it.
     restoring: bool = False
+    # False for a rollback with --no-redo.
+    saves: bool = True
 
 
 @contextmanager

@@ -59,9 +59,8 @@ def save_range(blocks: Blocks, fd: int, start: int, end: int, size: int) -> tupl
     return tuple(Extent(offset, length, HOLE if data is None else blocks.put(data)) for offset, length, data in pieces)
 
 
-def save_for_write(blocks: Blocks, fd: int, offset: int, length: int, size: int) -> tuple[Extent, ...]:
-    if offset < size:
-        return save_range(blocks, fd, offset, offset + length, size)
+def hole_filled_by_append(fd: int, offset: int, size: int) -> tuple[Extent, ...]:
+    """An append destroys no byte, but it does fill a last page that was a hole."""
     last_page = size - size % PAGE
     if last_page < size and offset < last_page + PAGE and next_data(fd, last_page, size) == size:
         return (Extent(last_page, size - last_page),)
@@ -71,14 +70,6 @@ def save_for_write(blocks: Blocks, fd: int, offset: int, length: int, size: int)
 def small_file_digest(fd: int, size: int) -> bytes | None:
     """Lets a rollback check the bytes that it did not save, should someone edit them from outside."""
     return xxh3_128_digest(os.pread(fd, size, 0)) if 0 < size <= _MAX_DIGESTED_SIZE else None
-
-
-def save_whole(blocks: Blocks, path_fd: int, size: int) -> tuple[Extent, ...]:
-    fd = os.open(fd_path(path_fd), os.O_RDONLY | os.O_NONBLOCK)
-    try:
-        return save_range(blocks, fd, 0, size, size)
-    finally:
-        os.close(fd)
 
 
 def is_open_for_writing(path_fd: int) -> bool:

@@ -11,6 +11,7 @@ from cowfs.capture.guards import HOLDING_PREFIX
 from cowfs.capture.recorder import Recorder, Result, update_file_rows
 from cowfs.capture.tree import Node, failure
 from cowfs.store.records import NO_FILE, Change, Entry, Held, Image, Op, Stat
+from cowfs.store.space import own_bytes
 
 _MAX_NEWBORN = 4096
 
@@ -96,11 +97,13 @@ class Creation:
     def unhold(self, actor: Actor, file: int, area_fd: int, held: Held, folder: Node, name: bytes) -> None:
         """Move a held inode back into the tree."""
         parent = self._recorder.folder_subject(folder)
-        image = Image(file, Stat.of(os.lstat(held.name, dir_fd=area_fd)))
+        status = os.lstat(held.name, dir_fd=area_fd)
+        image = Image(file, Stat.of(status))
         change = Change(Op.UNHOLD, folder.path_of(name), [image], [Entry(parent.file, name, NO_FILE, file)])
 
         def conclude() -> None:
             self._store.files.set_held(file, None)
+            self._store.space.count_held(-own_bytes(status))
             update_file_rows(self._store, change)
             image.after = Stat.of(os.lstat(name, dir_fd=parent.fd))
 
@@ -108,6 +111,6 @@ class Creation:
             actor,
             change,
             [parent],
-            lambda: linux.rename(area_fd, held.name, parent.fd, name, linux.RENAME_NOREPLACE),
+            lambda: linux.move(area_fd, held.name, parent.fd, name),
             conclude,
         )

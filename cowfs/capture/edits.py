@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from cowfs import linux
 from cowfs.capture.actor import Actor
-from cowfs.capture.contents import read_xattrs, save_for_write, save_range, small_file_digest
+from cowfs.capture.contents import hole_filled_by_append, read_xattrs, small_file_digest
 from cowfs.capture.guards import Guard
 from cowfs.capture.recorder import Recorder, Subject
 from cowfs.capture.tree import Node, failure
@@ -41,7 +41,6 @@ def close_contents(node: Node, fd: int) -> None:
 class Edits:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._blocks = recorder.store.blocks
 
     def open_for_writing(self, actor: Actor, node: Node, flags: int = 0) -> int:
         """Open for reading too, since old bytes are saved through it. The caller has checked permission."""
@@ -64,7 +63,10 @@ class Edits:
         with self._content_subject(actor, node) as subject:
             size = subject.before.size
             start = size if offset is None else offset
-            subject.image.extents = save_for_write(self._blocks, fd, start, len(data), size)
+            if start < size:
+                self._recorder.save(actor, subject, fd, start, start + len(data))
+            else:
+                subject.image.extents = hole_filled_by_append(fd, start, size)
             if first:
                 subject.image.digest = small_file_digest(fd, size)
             if subject.before.mode & 0o111:
@@ -78,12 +80,12 @@ class Edits:
         with self._content_subject(actor, node) as subject:
             old_size = subject.before.size
             if size < old_size:
-                subject.image.extents = save_range(self._blocks, fd, size, old_size, old_size)
+                self._recorder.save(actor, subject, fd, size, old_size)
             self._edit(actor, Op.TRUNCATE, subject, lambda _: os.ftruncate(fd, size))
 
     def punch_hole(self, actor: Actor, node: Node, fd: int, offset: int, length: int) -> None:
         with self._content_subject(actor, node) as subject:
-            subject.image.extents = save_range(self._blocks, fd, offset, offset + length, subject.before.size)
+            self._recorder.save(actor, subject, fd, offset, offset + length)
             self._edit(actor, Op.WRITE, subject, lambda _: linux.punch_hole(fd, offset, length))
 
     def _content_subject(self, actor: Actor, node: Node) -> Subject:

@@ -12,6 +12,7 @@ from cowfs.capture.volume import Volume, open_volume
 from cowfs.mount_table import read_mounts
 from cowfs.paths import is_within, parts_below
 from cowfs.store.records import NO_FILE, File
+from cowfs.store.space import own_bytes
 from cowfs.store.store import Store
 
 UNKNOWN_FILE = -1
@@ -25,6 +26,7 @@ class Locator:
 
     def __init__(self, store: Store, areas: Areas, volumes: list[Volume], guards: Guards) -> None:
         self._files = store.files
+        self._space = store.space
         self._areas = areas
         self._guards = guards
         self._trees = {volume.path: Tree(volume, guards) for volume in volumes}
@@ -114,7 +116,7 @@ class Locator:
             if folder in self._folders or folder in chain or folder in self._searching:
                 break
             chain[folder] = None
-            row = self._files.rows[folder]
+            row = self._files.rows.get(folder) or File(None, [])
         for folder in reversed(chain):
             if self.find(folder) is None:
                 break
@@ -161,6 +163,17 @@ class Locator:
             yield node
         finally:
             os.close(node.fd)
+
+    def drop_held(self, file: int, row: File) -> None:
+        """Delete a held inode for good."""
+        status = self.held_status(row)
+        if status is not None and row.held is not None:
+            os.unlink(row.held.name, dir_fd=self.area_fd(row.held.area))
+            self._space.count_held(-own_bytes(status))
+        if status is not None and status.st_nlink == 1:
+            self._files.release(file)
+        elif status is not None or (row.held and row.held.area in self._areas.fds):
+            self._files.set_held(file, None)
 
     def folders_seen(self) -> list[Node]:
         return [node for tree in self._trees.values() for node in (tree.root, *tree.known_nodes())]

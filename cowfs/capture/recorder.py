@@ -6,24 +6,27 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from cowfs.capture.actor import Actor
-from cowfs.capture.contents import read_xattrs
+from cowfs.capture.contents import read_xattrs, save_range
+from cowfs.capture.exclusions import Exclusions
 from cowfs.capture.guards import Guard
 from cowfs.capture.tree import Node, failure
-from cowfs.store.records import NO_FILE, Change, Image, Slot, Stat
+from cowfs.store.records import NO_FILE, Change, Image, Op, Slot, Stat
 from cowfs.store.store import Store
 
 Result = TypeVar("Result")
+_FREES_SPACE = (Op.UNLINK, Op.RMDIR)
 
 
 class Subject:
     """A file that a change is about to touch: its inode, kept open, and its image so far."""
 
-    __slots__ = ("before", "fd", "image", "node")
+    __slots__ = ("before", "disk_bytes", "fd", "image", "node")
 
     def __init__(self, node: Node, fd: int, file: int, status: os.stat_result) -> None:
         self.node = node
         self.fd = fd
         self.before = Stat.of(status)
+        self.disk_bytes = status.st_blocks * 512
         self.image = Image(file, self.before)
 
     @property
@@ -49,6 +52,26 @@ class Recorder:
 
     def __init__(self, store: Store) -> None:
         self.store = store
+        self.exclusions: Exclusions | None = None
+
+    def excluded(self, actor: Actor, node: Node, path: bytes) -> bytes | None:
+        """The excluded file or folder that holds `path`, in the volume of `node`."""
+        if self.exclusions is None or actor.restoring:
+            return None
+        return self.exclusions.match(path, node.tree.volume.path)
+
+    def saves(self, actor: Actor, node: Node) -> bool:
+        return actor.saves and (self.exclusions is None or not self.excluded(actor, node, node.path))
+
+    def save(self, actor: Actor, subject: Subject, fd: int, start: int, end: int) -> None:
+        """Keep the old bytes that a change between these offsets destroys."""
+        size = subject.before.size
+        if not self.saves(actor, subject.node):
+            subject.image.unsaved = True
+            return
+        at_most = min(min(end, size) - start, subject.disk_bytes)
+        self.store.space.admit_saving(at_most, over_limit=actor.restoring)
+        subject.image.extents = save_range(self.store.blocks, fd, start, end, size)
 
     def subject(self, node: Node) -> Subject:
         """Open a node that is about to change. Use it in a `with`."""
@@ -109,7 +132,18 @@ class Recorder:
         journal = self.store.journal
         change.run, change.step, change.uid, change.program = actor.run, actor.step, actor.uid, actor.program
         change.images += [subject.image for subject in subjects]
-        journal.begin(change)
+        if self.exclusions and (excluded := self._wholly_excluded(actor, subjects[0].node, change)):
+            self.exclusions.note(actor, excluded)
+            result = mutate()
+            _conclude(subjects, conclude)
+            self.store.tables.log_earlier_writes()
+            return result
+        if actor.restoring:
+            self.store.space.with_reserve(lambda: journal.begin(change))
+        else:
+            if change.op not in _FREES_SPACE:
+                self.store.space.admit_change()
+            journal.begin(change)
         try:
             result = mutate()
         except OSError:
@@ -122,13 +156,22 @@ class Recorder:
                 journal.cancel()
             raise
         try:
-            for subject in subjects:
-                subject.observe_result()
-            if conclude:
-                conclude()
+            _conclude(subjects, conclude)
         finally:
             journal.finish(change)
         return result
+
+    def _wholly_excluded(self, actor: Actor, node: Node, change: Change) -> bytes | None:
+        """A move across the border is recorded."""
+        excluded = self.excluded(actor, node, change.path)
+        return excluded if not change.new_path or self.excluded(actor, node, change.new_path) else None
+
+
+def _conclude(subjects: list[Subject], conclude: Callable[[], None] | None) -> None:
+    for subject in subjects:
+        subject.observe_result()
+    if conclude:
+        conclude()
 
 
 def update_file_rows(store: Store, change: Change) -> None:

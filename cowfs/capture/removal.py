@@ -3,12 +3,13 @@
 import errno
 import os
 import stat
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from cowfs import linux
 from cowfs.capture.actor import Actor
-from cowfs.capture.contents import is_open_for_writing, read_xattrs, save_whole
+from cowfs.capture.contents import is_open_for_writing, read_xattrs
 from cowfs.capture.creation import check_name
 from cowfs.capture.guards import Guard
 from cowfs.capture.holding import Area
@@ -21,15 +22,22 @@ class _HoldRefusedError(OSError):
     """The inode cannot enter the holding area, so its contents must be copied."""
 
 
-def _enter_area(call: Callable[..., None], name: bytes, folder_fd: int, area: Area, held: Held) -> None:
+def _enter_area(
+    call: Callable[[int, bytes, int, bytes], None], name: bytes, folder_fd: int, area: Area, held: Held
+) -> None:
     try:
-        call(name, held.name, src_dir_fd=folder_fd, dst_dir_fd=area.fd)
+        try:
+            call(folder_fd, name, area.fd, held.name)
+        except FileExistsError:
+            # Power loss can keep a held file and lose the change that held it. It may be someone's only copy.
+            os.rename(held.name, b"%s-%d" % (held.name, time.time_ns()), src_dir_fd=area.fd, dst_dir_fd=area.fd)
+            call(folder_fd, name, area.fd, held.name)
     except OSError as error:
         raise _HoldRefusedError(error.errno, error.strerror) from error
 
 
-def _link_itself(name: bytes, new_name: bytes, *, src_dir_fd: int, dst_dir_fd: int) -> None:
-    os.link(name, new_name, src_dir_fd=src_dir_fd, dst_dir_fd=dst_dir_fd, follow_symlinks=False)
+def _link(folder_fd: int, name: bytes, new_folder_fd: int, new_name: bytes) -> None:
+    os.link(name, new_name, src_dir_fd=folder_fd, dst_dir_fd=new_folder_fd, follow_symlinks=False)
 
 
 class Removal:
@@ -39,10 +47,11 @@ class Removal:
         self._newborn = newborn
 
     def remove(self, actor: Actor, folder: Node, name: bytes, *, is_folder: bool) -> None:
+        with_reserve = self._store.space.with_reserve
         try:
-            self._remove(actor, folder, name, is_folder, folder.tree.volume.area)
+            with_reserve(lambda: self._remove(actor, folder, name, is_folder, folder.tree.volume.area))
         except _HoldRefusedError:
-            self._remove(actor, folder, name, is_folder, None)
+            with_reserve(lambda: self._remove(actor, folder, name, is_folder, None))
 
     def _remove(self, actor: Actor, folder: Node, name: bytes, is_folder: bool, area: Area | None) -> None:
         parent = self._recorder.folder_subject(folder)
@@ -55,7 +64,7 @@ class Removal:
 
             def mutate() -> None:
                 if area and held:
-                    _enter_area(os.rename, name, parent.fd, area, held)
+                    _enter_area(linux.move, name, parent.fd, area, held)
                 elif is_folder:
                     os.rmdir(name, dir_fd=parent.fd)
                 else:
@@ -117,9 +126,12 @@ class Removal:
             def mutate() -> None:
                 # A link, not a move, so that the new name never stands empty.
                 if area and held:
-                    _enter_area(_link_itself, new_name, new_parent.fd, area, held)
+                    _enter_area(_link, new_name, new_parent.fd, area, held)
                 try:
-                    linux.rename(parent.fd, name, new_parent.fd, new_name, flags)
+                    if flags == linux.RENAME_NOREPLACE:
+                        linux.move(parent.fd, name, new_parent.fd, new_name)
+                    else:
+                        linux.rename(parent.fd, name, new_parent.fd, new_name, flags)
                 except OSError:
                     if area and held:
                         with suppress(OSError):
@@ -162,6 +174,8 @@ class Removal:
             return None
         if stat.S_ISLNK(before.mode):
             image.link_target = os.readlink(b"", dir_fd=victim.fd)
+        if not self._recorder.saves(actor, victim.node):
+            return None
         row = self._store.files.rows[victim.file]
         has_other_names = before.nlink - (row.held is not None) > 1
         knows_other_name = has_other_names and any(known != slot for known in row.slots)
@@ -176,10 +190,13 @@ class Removal:
             else:
                 must_copy = not (held or row.held) or is_open_for_writing(victim.fd)
             if must_copy:
-                image.extents = save_whole(self._store.blocks, victim.fd, before.size)
+                with open(linux.fd_path(victim.fd), "rb", buffering=0) as file:
+                    self._recorder.save(actor, victim, file.fileno(), 0, before.size)
         return held
 
     def _conclude(self, change: Change, victim: Subject | None) -> None:
         if victim and victim.node.is_folder:
             victim.image.after = None
+        if victim and change.held and victim.before.nlink == 1:
+            self._store.space.count_held(victim.disk_bytes)
         update_file_rows(self._store, change)

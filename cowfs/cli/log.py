@@ -59,10 +59,12 @@ def main(options: argparse.Namespace) -> int:
     events = [(step["started_ns"], step) for step in report["steps"]] + [
         (mark["time_ns"], mark) for mark in report["marks"]
     ]
+    if report["oldest_ns"]:
+        say(f"History before {_clock(report['oldest_ns'])} was collected.")
     shown_run = None
     for time_ns, event in sorted(events, key=lambda event: event[0]):
         if "name" in event:
-            say(f"mark {event['name']}  {_clock(time_ns)}")
+            say(f"mark {event['name']}  {_clock(time_ns)}{'  [pinned]' * event['pinned']}")
             continue
         run = event["run"] if event["kind"] == "command" else None
         if run and run != shown_run:

@@ -4,6 +4,7 @@ import argparse
 import shlex
 import time
 
+from cowfs.cli.arguments import CHANGE_PREFIX
 from cowfs.cli.hints import next_command
 from cowfs.cli.output import print_json, say
 from cowfs.cli.when import format_instant, parse_instant
@@ -12,7 +13,6 @@ from cowfs.runtime.address import find_store
 from cowfs.runtime.client import ask
 
 MAX_NAME_LENGTH = 200
-CHANGE_PREFIX = "change:"
 
 
 def _reads_as_a_moment(name: str) -> bool:
@@ -30,10 +30,10 @@ def main(options: argparse.Namespace) -> int:
         )
     if _reads_as_a_moment(name):
         raise UsageError(f"'{name}' would be read as a time; choose a name such as before-upgrade")
-    report = ask(find_store(options.store), {"op": "mark", "name": name})
+    report = ask(find_store(options.store), {"op": "mark", "name": name, "pin": options.pin})
     if options.json:
         print_json(report)
     else:
-        say(f"Marked {format_instant(report['time_ns'])} as {name}.")
+        say(f"Marked {format_instant(report['time_ns'])} as {name}{'; gc keeps all history since' * report['pinned']}.")
         say(f"To come back: {next_command(options, 'rollback --to ' + shlex.quote(name))}")
     return EXIT_DONE

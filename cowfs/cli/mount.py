@@ -35,7 +35,8 @@ def _check_covers(report: Message, options: argparse.Namespace) -> None:
 def _bypass_warnings(paths: list[str]) -> list[str]:
     """A mount only redirects new lookups, so whoever is already in a folder goes on unrecorded."""
     folders = [os.path.realpath(os.fsencode(path)) for path in paths]
-    users = [process for process in users_of(folders) if process.pid != os.getpid()]
+    users = users_of(lambda path: any(is_within(path, folder) for folder in folders))
+    users = [process for process in users if process.pid != os.getpid()]
     warnings = []
     if users:
         names = ", ".join(f"{to_text(process.name)} ({process.pid})" for process in users[:_MAX_NAMED_PROCESSES])

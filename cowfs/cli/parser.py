@@ -53,9 +53,16 @@ def _add_selection(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_applying(parser: argparse.ArgumentParser) -> None:
+def add_consent(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dry-run", "-n", action="store_true", help="show the plan, change nothing")
     parser.add_argument("--yes", "-y", action="store_true", help="do not ask first")
+
+
+def _add_applying(parser: argparse.ArgumentParser) -> None:
+    add_consent(parser)
+    parser.add_argument(
+        "--no-redo", action="store_true", help="do not save what this overwrites or removes (full disk)"
+    )
     parser.add_argument("--force", action="store_true", help="also overwrite others' later changes, after saving them")
     parser.add_argument("--skip-damaged", action="store_true", help="restore the rest if the store has damaged blocks")
 
@@ -107,12 +114,16 @@ def build_parser() -> argparse.ArgumentParser:
     log = add("log", "list runs, steps and marks", ["", "--run 3"])
     log.add_argument("--run", metavar="ID", type=_number, help="only this run")
     add("show", "list the changes of one step", ["12"]).add_argument("step", metavar="STEP", type=_number)
-    add("mark", "name this moment", ["before-upgrade"]).add_argument("mark", metavar="NAME")
+    mark = add("mark", "name this moment", ["before-upgrade", "release-1 --pin"])
+    mark.add_argument("mark", metavar="NAME")
+    pinning = mark.add_mutually_exclusive_group()
+    pinning.add_argument("--pin", action="store_const", const=True, help="keep all history since this new or old mark")
+    pinning.add_argument("--unpin", action="store_const", const=False, dest="pin", help="let gc drop it again")
 
     diff = add("diff", "show what a rollback would change", ["--to 14:05", "--step 12 --only"], "rollback")
     _add_selection(diff)
     diff.add_argument("--force", action="store_true", help="as a rollback with --force would")
-    diff.set_defaults(dry_run=True, yes=True, skip_damaged=False)
+    diff.set_defaults(dry_run=True, yes=True, skip_damaged=False, no_redo=False)
 
     examples = [
         "--to '10 minutes ago'",
@@ -131,4 +142,23 @@ def build_parser() -> argparse.ArgumentParser:
         command = add(name, summary, ["", "--run 3"], "rollback")
         command.add_argument("--run", metavar="ID", type=_number, help="within this run")
         _add_applying(command)
+
+    gc = add("gc", "drop old history, and give its space back", ["--dry-run", "--before '2 days ago'"])
+    gc.add_argument("--before", metavar="WHEN", help="drop all before this moment, whatever the settings keep")
+    add_consent(gc)
+
+    purge = add("purge", "erase old contents from history", ["~/project/.env", "--secret"])
+    purge.add_argument("paths", metavar="PATH", nargs="*", help="every file that was ever at or under it")
+    purge.add_argument("--secret", action="store_true", help="every file that held a text, read from standard input")
+    add_consent(purge)
+
+    fsck = add("fsck", "check that the store is whole", [""])
+    fsck.add_argument("--forget-torn", action="store_true", help="stop reporting past tears in the intent log")
+
+    config = add(
+        "config", "show or change the store's settings", ["list", "set keep 14d", "set exclude ~/.cache '*.log'"]
+    )
+    config.add_argument("action", choices=("list", "get", "set", "unset"), nargs="?", default="list")
+    config.add_argument("key", metavar="KEY", nargs="?", help="keep, max_size, sync, exclude or notify")
+    config.add_argument("values", metavar="VALUE", nargs="*")
     return parser

@@ -1,8 +1,6 @@
 """A rollback's plan and result, in words."""
 
 import os
-import sys
-import time
 from collections import Counter
 
 from cowfs.cli.output import counted, say, shortened
@@ -12,7 +10,6 @@ from cowfs.runtime.channel import Message
 _MAX_LINES = 40
 _MAX_NOTES = 10
 _PAST = {"restore": "restored", "revert": "reverted", "move": "moved back", "remove": "removed"}
-_QUIET_PROGRESS_S = 2.0
 
 
 def _ids(noun: str, ids: list[int]) -> str:
@@ -63,6 +60,9 @@ def show_remarks(report: Message) -> None:
         say(f"... and {counted(len(report['notes']) - _MAX_NOTES, 'more note')}, which --json lists")
     if report["outside_changes"]:
         say(f"Note: what was changed outside any run stays ({counted(report['outside_changes'], 'change')})")
+    if report["open_by"]:
+        holders = ", ".join(f"{holder['program']} ({holder['pid']})" for holder in report["open_by"])
+        say(f"Note: these have such a file open, and may write to it again or need a restart: {holders}")
     if report["left"]:
         say(f"Not as {'it was' if len(report['left']) == 1 else 'they were'}:")
     for item in report["left"]:
@@ -73,25 +73,3 @@ def totals(report: Message, *, done: bool) -> str:
     counts = Counter(action["action"] for action in report["actions"])
     parts = [f"{counts[kind]:,} {past if done else 'to ' + kind}" for kind, past in _PAST.items() if counts[kind]]
     return ", ".join(parts) or ("only the times of folders" if report["changes_anything"] else "nothing")
-
-
-class ProgressLine:
-    """One line that redraws on a terminal; elsewhere a line now and then."""
-
-    def __init__(self) -> None:
-        self._is_drawn = False
-        self._last_line_at = time.monotonic()
-
-    def show(self, progress: Message) -> None:
-        total = progress["total"]
-        text = progress["phase"] + (f" {100 * progress['done'] // total}%" if total else "")
-        if sys.stderr.isatty():
-            print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)
-            self._is_drawn = True
-        elif time.monotonic() - self._last_line_at > _QUIET_PROGRESS_S:
-            print(f"cowfs: {text}", file=sys.stderr, flush=True)
-            self._last_line_at = time.monotonic()
-
-    def clear(self) -> None:
-        if self._is_drawn:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)

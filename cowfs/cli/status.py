@@ -16,7 +16,16 @@ def _status(store: str) -> Message:
         return report
     if os.path.lexists(store) and not (os.access(store, os.R_OK) and os.path.isdir(store) and not os.listdir(store)):
         return ask(store, {"op": "status"})
-    empty: Message = {"mounted": [], "uncovered": [], "runs": [], "warnings": [], "pid": None, "mode": None}
+    empty: Message = {
+        "mounted": [],
+        "uncovered": [],
+        "runs": [],
+        "excluded": [],
+        "max_bytes": None,
+        "warnings": [],
+        "pid": None,
+        "mode": None,
+    }
     return empty | {"store": store, "store_bytes": 0, "held_bytes": 0, "changes": 0}
 
 
@@ -30,13 +39,16 @@ def main(options: argparse.Namespace) -> int:
         say(f"Covered      {', '.join(report['mounted'])} ({where}; daemon {report['pid']})")
         for item in report["uncovered"]:
             say(f"Not covered  {item['path']} ({item['reason']})")
+        for pattern in report["excluded"]:
+            say(f"Not covered  {pattern} (excluded)")
         say("Not covered  every other folder, and state that is not files")
         say(f"Live runs    {', '.join(map(str, report['runs'])) or 'none'}")
     else:
         say(f"Nothing is mounted. To begin: {next_command(options, 'mount PATH')}")
     say(f"Store        {report['store']}: {counted(report['changes'], 'change')} in {size_text(report['store_bytes'])}")
     if report["held_bytes"]:
-        say(f"Held         {size_text(report['held_bytes'])} of deleted files, which still take their space")
+        say(f"Held         {size_text(report['held_bytes'])} of deleted files, which take their space until gc")
+        say(f"             to release it now: {next_command(options, 'gc --before WHEN')}")
     for warning in report["warnings"]:
         say(f"Warning      {warning}")
     return EXIT_DONE

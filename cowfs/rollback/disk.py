@@ -17,6 +17,7 @@ class Sighting(NamedTuple):
     # None if the file is only held.
     slot: Slot | None
     held: bool
+    disk_bytes: int
 
 
 class Disk:
@@ -52,9 +53,10 @@ class Disk:
         node = self.node(file) if row is None or row.slots or file in self._nodes else None
         held_status = self._locator.held_status(row) if row else None
         if node is None:
-            return Sighting(Stat.of(held_status), None, True) if held_status else None
+            return Sighting(Stat.of(held_status), None, True, held_status.st_blocks * 512) if held_status else None
         slot = (self._id(node.parent) if node.parent else NO_FILE, node.name)
-        return Sighting(Stat.of(node.tree.stat(node)), slot, held_status is not None)
+        status = node.tree.stat(node)
+        return Sighting(Stat.of(status), slot, held_status is not None, status.st_blocks * 512)
 
     def _id(self, node: Node) -> int:
         file = self._locator.file_id(node)

@@ -69,7 +69,7 @@ class Obstacles:
         if sighting is None:
             if survey.rebuild_target(file):
                 return None
-            return "cannot come back: it was moved or destroyed from outside, and the store has only parts of it"
+            return "cannot come back: it was moved or destroyed from outside, purged, or lost to --no-redo"
         if sighting.slot is None or self.losses[file]:
             return None
         if file in self._stuck:
@@ -111,6 +111,8 @@ class Obstacles:
             elif self._survey.force and (stranger := self._disk.occupant(folder, name)) != NO_FILE:
                 self._vacate((folder, name), stranger, os.path.join(path, name))
             else:
-                self.left.append(Remark(os.path.join(path, name), f"was put here by someone else; {KEPT}"))
+                self.left.append(
+                    Remark(os.path.join(path, name), f"was put here by someone else, or is excluded; {KEPT}")
+                )
                 staying = True
         return "stays, because not all that is in it can go" if staying else None

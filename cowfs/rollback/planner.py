@@ -114,6 +114,8 @@ class _Planner:
                 self.plan.left.append(Remark(path, "is new, but someone else has since put it here; kept"))
         if verdict.target and file in self._unusable:
             self.plan.left.append(Remark(path, self._unusable[file]))
+        elif verdict.target and verdict.target.lost:
+            self.plan.left.append(Remark(path, "keeps its present contents: the old were purged, or lost to --no-redo"))
         elif verdict.target:
             self._adjust(file, verdict.target, path, listed=not arrives)
 

@@ -31,6 +31,8 @@ class Target(Struct, gc=False):
     replaces_xattrs: bool = False
     # An outside edit may have changed bytes that no change saved.
     doubtful: bool = False
+    # Some of the old bytes were purged or never saved.
+    lost: bool = False
 
     @property
     def is_folder(self) -> bool:
@@ -39,7 +41,7 @@ class Target(Struct, gc=False):
     @property
     def can_rebuild(self) -> bool:
         if stat.S_ISREG(self.stat.mode):
-            return covers(self.extents, self.stat.size)
+            return not self.lost and covers(self.extents, self.stat.size)
         return self.link_target is not None or not stat.S_ISLNK(self.stat.mode)
 
     def wanted_xattrs(self, current: Xattrs) -> Xattrs:
@@ -129,6 +131,10 @@ def _target(touches: list[Touch]) -> Target | None:
     target = Target(before, xattr_changes=_xattr_changes(touches))
     if stat.S_ISREG(before.mode) and any(touch.image.extents for touch in touches):
         target.extents = overlay(chain.from_iterable(touch.image.extents for touch in touches), before.size)
+    gap = next((index for index, touch in enumerate(touches) if touch.image.unsaved), None)
+    if gap is not None:
+        saved_first = chain.from_iterable(touch.image.extents for touch in touches[:gap])
+        target.lost = not covers(overlay(saved_first, before.size), before.size)
     for touch in reversed(touches):
         image = touch.image
         if image.xattrs is not None:

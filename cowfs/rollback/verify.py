@@ -7,22 +7,7 @@ from cowfs.capture.tree import Node
 from cowfs.rollback.compare import difference
 from cowfs.rollback.plan import NameEdit, Plan
 from cowfs.store.blocks import Blocks, DamagedBlockError
-from cowfs.store.records import HOLE, NO_FILE
-
-
-def find_damage(plan: Plan, blocks: Blocks) -> dict[int, str]:
-    """The files whose saved blocks are missing or damaged, with the reason."""
-    damaged = {}
-    sound = {HOLE}
-    for file, target in plan.targets.items():
-        try:
-            for extent in target.extents:
-                if extent.block not in sound:
-                    blocks.get(extent.block)
-                    sound.add(extent.block)
-        except DamagedBlockError as error:
-            damaged[file] = f"cannot be restored: {error}"
-    return damaged
+from cowfs.store.records import NO_FILE
 
 
 class Verifier:

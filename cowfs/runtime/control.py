@@ -146,7 +146,7 @@ class Control:
         self._uncover_and_stop(lambda: client.send({"result": result}))
 
     def _is_idle(self) -> bool:
-        return not self._site.live_runs() and not self._site.origins.has_stragglers()
+        return not self._site.runs_with_processes()
 
     def _stop_if_idle(self, say_goodbye: Callable[[], None]) -> None:
         with self._lifetime:

@@ -13,9 +13,11 @@ from cowfs.paths import to_text
 from cowfs.rollback.apply import Traces
 from cowfs.runtime.channel import Channel, Message
 from cowfs.runtime.origins import Origins
+from cowfs.runtime.processes import users_of
 from cowfs.runtime.setting import Setting
 from cowfs.runtime.sockets import live_sockets
 from cowfs.service.context import Site
+from cowfs.service.upkeep import Upkeep
 from cowfs.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -24,6 +26,8 @@ log = logging.getLogger(__name__)
 class MountedSite(Site):
     def __init__(self, setting: Setting, keeper: Channel) -> None:
         super().__init__(Store(setting.store, setting.store_fd), setting.volumes, setting.guards)
+        self.checked_settings()
+        self.store.space.fill_reserve()
         self.setting = setting
         self.origins = Origins(self.store, here=setting.here)
         self.unreachable_sockets: list[bytes] = []
@@ -59,6 +63,7 @@ class MountedSite(Site):
                 raise CowfsError(f"cannot keep the mount at {to_text(path)}: {error}; cover a smaller folder") from None
         self.bind_sockets()
         threading.Thread(target=self._bind_new_sockets, name="sockets", daemon=True).start()
+        threading.Thread(target=Upkeep(self, self._notify).run, name="upkeep", daemon=True).start()
 
     def _cover_volume(self, index: int, serve: Callable[[Session], None]) -> None:
         def connect(fd: int) -> None:
@@ -94,7 +99,7 @@ class MountedSite(Site):
         try:
             self.ask_keeper(request, fds)
         except CowfsError as error:
-            log.info("%s: %s", request, error)
+            log.info("%s: %s", request["op"], error)
             return False
         return True
 
@@ -111,3 +116,15 @@ class MountedSite(Site):
 
     def live_runs(self) -> list[int]:
         return self.origins.live_runs()
+
+    def runs_with_processes(self) -> list[int]:
+        return self.origins.runs_with_processes()
+
+    def holders(self, paths: list[bytes]) -> list[Message]:
+        wanted = set(paths)
+        users = users_of(wanted.__contains__, with_cwd=False) if wanted else []
+        return [{"pid": user.pid, "program": to_text(user.name)} for user in users if user.pid != os.getpid()]
+
+    def _notify(self, text: str) -> None:
+        if self.settings.notify:
+            self._try_keeper({"op": "notify", "command": self.settings.notify, "text": text})

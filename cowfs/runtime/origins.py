@@ -69,8 +69,9 @@ class Origins:
     def live_runs(self) -> list[int]:
         return sorted(run.id for run in list(self._live.values()) if is_alive(run.pid, run.pid_started))
 
-    def has_stragglers(self) -> bool:
-        return any(tagged_run(self._store.path, pid) and is_alive(pid) for pid in all_pids())
+    def runs_with_processes(self) -> list[int]:
+        tagged = {run for pid in all_pids() if (run := tagged_run(self._store.path, pid)) and is_alive(pid)}
+        return sorted(tagged.union(self.live_runs()))
 
     def run_of(self, pid: int) -> int:
         return self._ancestry(pid)[0]

@@ -3,6 +3,7 @@
 import os
 import resource
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -77,17 +78,16 @@ def tagged_run(store: str, pid: int) -> int:
     return int(limit) & ((1 << _RUN_BITS) - 1)
 
 
-def users_of(folders: list[bytes]) -> list[Process]:
-    """The processes with a working folder or an open file under one of `folders`."""
-    prefixes = tuple(folder + b"/" for folder in folders)
+def users_of(is_wanted: Callable[[bytes], bool], *, with_cwd: bool = True) -> list[Process]:
+    """The processes with an open file, or a working folder, whose path is wanted."""
     found = []
     for pid in all_pids():
-        links = [b"/proc/%d/cwd" % pid]
+        links = [b"/proc/%d/cwd" % pid] if with_cwd else []
         with suppress(OSError):
             links += [b"/proc/%d/fd/%s" % (pid, fd) for fd in os.listdir(b"/proc/%d/fd" % pid)]
         for link in links:
             with suppress(OSError):
-                if (os.readlink(link) + b"/").startswith(prefixes) and (process := read_process(pid)):
+                if is_wanted(os.readlink(link).removesuffix(b" (deleted)")) and (process := read_process(pid)):
                     found.append(process)
                     break
     return found

@@ -1,21 +1,23 @@
 """What a request is served with."""
 
-import threading
-from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from cowfs.capture.capture import Capture
+from cowfs.capture.exclusions import Exclusions
 from cowfs.capture.guards import Guards
 from cowfs.capture.holding import Areas
 from cowfs.capture.locator import Locator
 from cowfs.capture.recovery import settle_interrupted_change
 from cowfs.capture.volume import Volume
+from cowfs.errors import CowfsError
 from cowfs.rollback.apply import Traces
+from cowfs.service.progress import Progress
+from cowfs.settings import Settings, read_settings
 from cowfs.store.records import NO_RUN
 from cowfs.store.store import Store
 
 Message = dict[str, Any]
-_PROGRESS_INTERVAL_S = 0.25
 
 
 class Caller(NamedTuple):
@@ -25,6 +27,13 @@ class Caller(NamedTuple):
     privileged: bool = True
     inside: bool = False
     run: int = NO_RUN
+    progress: Progress = Progress(lambda _: None)
+
+    def require_owner(self, action: str) -> None:
+        if self.inside:
+            raise CowfsError(f"{action} is refused inside a run; leave it, or use another terminal")
+        if not self.privileged:
+            raise CowfsError(f"{action} needs root, since root mounted this store; run it with sudo")
 
 
 class Site:
@@ -35,6 +44,9 @@ class Site:
         self.volumes = volumes
         self.guards = guards
         self.capture = Capture(store)
+        self.settings = Settings()
+        self.settings_error: CowfsError | None = None
+        self.load_settings()
         self.areas = Areas(store)
         for volume in volumes:
             volume.area = self.areas.for_folder(volume.path, volume.fd)
@@ -43,6 +55,39 @@ class Site:
             settle_interrupted_change(store, locator)
         finally:
             locator.close()
+
+    def load_settings(self) -> None:
+        """A broken file keeps the settings as they were, since it must not stand in the way of a rollback."""
+        store, self.settings_error = self.store, None
+        try:
+            self.settings = read_settings(store.fd, store.path)
+        except CowfsError as error:
+            self.settings_error = error
+        store.journal.syncs_every_change = self.settings.syncs_every_change
+        self.capture.recorder.exclusions = Exclusions(store, self.settings.exclude) if self.settings.exclude else None
+        self.apply_size_limit(0)
+        store.space.needs_upkeep.set()
+
+    def checked_settings(self) -> Settings:
+        if self.settings_error:
+            raise self.settings_error
+        return self.settings
+
+    def apply_size_limit(self, stride: float) -> None:
+        """Upkeep is woken again once `stride` of the limit has been stored."""
+        space = self.store.space
+        with self.store.gate:
+            limit = self.settings.max_bytes(space.disk_bytes())
+            space.allowance = limit - space.used_bytes()
+            space.wake_at = space.allowance - stride * limit
+
+    def open_areas(self, locator: Locator) -> dict[int, int]:
+        """Descriptors of the holding areas that can be reached now."""
+        with self.store.gate:
+            for area in list(self.areas.paths):
+                with suppress(OSError):
+                    locator.area_fd(area)
+            return dict(self.areas.fds)
 
     def new_locator(self) -> Locator:
         return Locator(self.store, self.areas, self.volumes, self.guards)
@@ -56,40 +101,14 @@ class Site:
     def live_runs(self) -> list[int]:
         return []
 
+    def runs_with_processes(self) -> list[int]:
+        """The live runs, and those that left a process behind."""
+        return []
+
+    def holders(self, paths: list[bytes]) -> list[Message]:
+        """The processes that have one of these files open."""
+        return []
+
     def close(self) -> None:
         self.areas.close()
         self.store.close()
-
-
-class Progress:
-    """Reports from a thread of its own, so that a slow listener never holds up the work."""
-
-    def __init__(self, report: Callable[[Message], None]) -> None:
-        self._report = report
-        self._state: Message = {}
-        self._over = threading.Event()
-        self._ticker = threading.Thread(target=self._tick, name="progress", daemon=True)
-
-    def begin(self, phase: str, total: int) -> None:
-        is_first = not self._state
-        self._state = {"phase": phase, "done": 0, "total": total}
-        if is_first:
-            self._ticker.start()
-
-    def advance(self) -> None:
-        self._state["done"] += 1
-
-    def _tick(self) -> None:
-        while not self._over.wait(_PROGRESS_INTERVAL_S):
-            try:
-                self._report(dict(self._state))
-            except OSError:
-                return
-
-    def __enter__(self) -> "Progress":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._over.set()
-        if self._state:
-            self._ticker.join()

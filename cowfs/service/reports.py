@@ -1,12 +1,9 @@
 """History and sizes, as the reporting commands show them."""
 
-import os
-import stat
-from contextlib import closing, suppress
-
 from cowfs.errors import CowfsError
 from cowfs.paths import to_text
-from cowfs.service.context import Message, Site
+from cowfs.service.context import Caller, Message, Site
+from cowfs.service.upkeep import space_warning
 from cowfs.store.records import Change, Op, Run, Step, StepKind, Tally
 
 
@@ -29,6 +26,10 @@ def _step_report(step: Step, tally: Tally | None, run: Run | None) -> Message:
         status, reason = "unprotected", "it ran with --no-mount"
     elif run and not run.cwd_covered and step.kind is StepKind.COMMAND:
         status, reason = "partial", "its working folder is not covered"
+    elif run and run.gap and step.kind is StepKind.COMMAND:
+        status, reason = "partial", run.gap
+    elif step.excluded:
+        status, reason = "partial", f"it changed excluded paths: {', '.join(map(to_text, step.excluded))}"
     return {
         "id": step.id,
         "run": step.run or None,
@@ -59,63 +60,55 @@ def _change_report(seq: int, change: Change) -> Message:
     return report | ({"new_path": to_text(change.new_path)} if change.new_path else {})
 
 
-def log_report(site: Site) -> Message:
+def serve_log(site: Site, request: Message, caller: Caller) -> Message:
     store = site.store
     with store.gate:
-        store.settle()
         runs = dict(store.runs.items())
+    horizon = store.journal.horizon
     tallies, live = dict(store.journal.tallies.items()), site.live_runs()
     return {
         "runs": [run_report(run, live) for run in runs.values()],
         "steps": [_step_report(step, tallies.get(step.id), runs.get(step.run)) for step in store.steps.values()],
-        "marks": [{"name": mark.name, "time_ns": mark.time_ns} for mark in store.marks.values()],
+        "marks": [
+            {"name": mark.name, "time_ns": mark.time_ns, "pinned": mark.pinned}
+            for mark in store.marks.values()
+            if mark.seq >= horizon.seq
+        ],
+        "oldest_ns": horizon.time_ns or None,
     }
 
 
-def step_report(site: Site, number: int) -> Message:
-    store = site.store
+def serve_show(site: Site, request: Message, caller: Caller) -> Message:
+    store, number = site.store, request["step"]
     with store.gate:
-        store.settle()
         step, tally = store.steps.get(number), store.journal.tallies.get(number)
     if step is None:
         raise CowfsError(f"there is no step {number}; `cowfs log` lists them")
-    changes = store.journal.between(tally.first_seq - 1, tally.last_seq) if tally else ()
+    changes = (
+        store.journal.between(max(tally.first_seq - 1, store.journal.horizon.seq), tally.last_seq) if tally else ()
+    )
     return {
         "step": _step_report(step, tally, store.runs.get(step.run)),
         "changes": [_change_report(seq, change) for seq, change in changes if change.step == number],
     }
 
 
-def _folder_bytes(folder_fd: int, name: str) -> int:
-    total = 0
-    fd = os.open(name, os.O_RDONLY | os.O_DIRECTORY, dir_fd=folder_fd)
-    try:
-        with os.scandir(fd) as entries:
-            for entry in entries:
-                with suppress(FileNotFoundError):
-                    status = entry.stat(follow_symlinks=False)
-                    # A file with other names would take its space anyway.
-                    total += status.st_blocks * 512 if stat.S_ISREG(status.st_mode) and status.st_nlink == 1 else 0
-    finally:
-        os.close(fd)
-    return total
-
-
-def store_report(site: Site) -> Message:
+def serve_status(site: Site, request: Message, caller: Caller) -> Message:
     store = site.store
-    with store.gate, closing(site.new_locator()) as locator:
-        for area in site.areas.paths:
-            with suppress(OSError):
-                locator.area_fd(area)
+    with store.gate:
         last = store.steps.get(store.steps.last)
-        warnings = []
-        if last and not last.finished:
-            warnings.append(f"`{to_text(last.command)}` was interrupted; run it again to finish, or `cowfs redo`")
+    warnings = [str(site.settings_error)] if site.settings_error else []
+    if last and not last.finished:
+        warnings.append(f"`{to_text(last.command)}` was interrupted; run it again to finish, or `cowfs redo`")
+    if space := space_warning(site):
+        warnings.append(space[1])
     return {
         "store": store.path,
-        "store_bytes": _folder_bytes(store.fd, "db") + _folder_bytes(store.fd, "log"),
-        "held_bytes": sum(_folder_bytes(fd, ".") for fd in list(site.areas.fds.values())),
-        "changes": store.journal.last_seq,
+        "store_bytes": store.tables.disk_bytes(),
+        "held_bytes": store.space.held_bytes,
+        "max_bytes": site.settings.max_bytes(store.space.disk_bytes()),
+        "changes": store.journal.last_seq - store.journal.horizon.seq,
+        "excluded": site.settings.exclude,
         "mounted": [],
         "pid": None,
         "mode": None,

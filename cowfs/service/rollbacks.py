@@ -6,27 +6,30 @@ from contextlib import ExitStack, closing
 
 from cowfs.capture.actor import Actor
 from cowfs.errors import CowfsError
-from cowfs.paths import to_bytes, to_text
+from cowfs.paths import is_within, to_bytes, to_text
 from cowfs.rollback.apply import Applier, Traces
 from cowfs.rollback.disk import Disk
 from cowfs.rollback.history import History, read_history
 from cowfs.rollback.plan import Plan, Remark
 from cowfs.rollback.planner import make_plan
-from cowfs.rollback.verify import Verifier, find_damage
-from cowfs.service.context import Caller, Message, Progress, Site
+from cowfs.rollback.preflight import bytes_to_save, find_damage
+from cowfs.rollback.verify import Verifier
+from cowfs.service.context import Caller, Message, Site
 from cowfs.service.selection import Selection, Selector
 from cowfs.store.records import NO_RUN, Change, Step, StepKind
 
+_MARGIN = 256 << 10
+_ROOM_TO_WORK = 64 << 20
 
-def roll_back(site: Site, request: Message, caller: Caller, progress: Progress) -> Message:
-    if request.get("force") and not request.get("dry_run") and (caller.inside or not caller.privileged):
-        way_out = "do this from another terminal" if caller.inside else "run it with sudo"
-        raise CowfsError(f"--force can overwrite other people's changes; {way_out}")
+
+def serve_rollback(site: Site, request: Message, caller: Caller) -> Message:
+    for flag in ("force", "no_redo"):
+        if request.get(flag) and not request.get("dry_run"):
+            caller.require_owner(f"--{flag.replace('_', '-')}")
     site.flush_mapped_writes()
     traces = Traces()
     try:
         with site.store.gate, ExitStack() as cleanup:
-            site.store.settle()
             selector = Selector(site, request, caller)
             selection = selector.select()
             if selection is None:
@@ -36,9 +39,10 @@ def roll_back(site: Site, request: Message, caller: Caller, progress: Progress) 
                     "runs": [],
                     "steps": [],
                 }
-            return _Rollback(site, request, caller, progress, selector, selection, traces, cleanup).run()
+            report = _Rollback(site, request, caller, selector, selection, traces, cleanup).run()
     finally:
         site.refresh(traces)
+    return report | {"open_by": site.holders([to_bytes(action["path"]) for action in report["actions"]])}
 
 
 def _remarks(remarks: list[Remark]) -> list[Message]:
@@ -55,6 +59,7 @@ def _report(plan: Plan, *, applied: bool, verified: bool) -> Message:
         "actions": actions,
         "left": _remarks(plan.left),
         "notes": _remarks(plan.notes),
+        "open_by": [],
         "changes_anything": not plan.is_empty,
         "applied": applied,
         "verified": verified,
@@ -67,7 +72,6 @@ class _Rollback:
         site: Site,
         request: Message,
         caller: Caller,
-        progress: Progress,
         selector: Selector,
         selection: Selection,
         traces: Traces,
@@ -77,7 +81,7 @@ class _Rollback:
         self._store = site.store
         self._request = request
         self._caller = caller
-        self._progress = progress
+        self._progress = caller.progress
         self._selector = selector
         self._selection = selection
         self._traces = traces
@@ -92,6 +96,9 @@ class _Rollback:
         if not self._is_dry and not self._caller.privileged and history.uids - {self._caller.uid}:
             raise CowfsError("some of these changes were made as another user, such as root; run this with sudo")
         plan, disk = self._plan(history)
+        for path in self._selector.excluded_paths(self._selection):
+            if not self._paths or any(is_within(path, asked) or is_within(asked, path) for asked in self._paths):
+                plan.left.append(Remark(path, "is excluded, so its changes were not recorded"))
         failures: dict[bytes, str] = {}
         # An undo that finds nothing to do is still recorded, so that the next one goes further back.
         applies = not self._is_dry and (
@@ -119,7 +126,7 @@ class _Rollback:
         }
 
     def _read_history(self) -> History:
-        first, last = self._selection.after_seq, self._store.settle()
+        first, last = self._selection.after_seq, self._store.journal.last_seq
         self._progress.begin("reading history", last - first)
 
         def changes() -> Iterator[tuple[int, Change]]:
@@ -166,11 +173,14 @@ class _Rollback:
             step = self._store.begin_step(selection.scope_run, selection.kind, to_bytes(self._request["command"]), uid)
             step.finished, step.target_step = False, selection.target_step
             self._store.steps.put(step.id, step)
-            actor = Actor(step.run, step.id, b"cowfs", uid, os.getegid(), restoring=True)
+            actor = Actor(
+                step.run, step.id, b"cowfs", uid, os.getegid(), restoring=True, saves=not self._request.get("no_redo")
+            )
             self._started = step, Applier(self._site.capture, actor, self._locator, self._traces)
         return self._started
 
     def _apply(self, plan: Plan, disk: Disk) -> dict[bytes, str]:
+        self._make_room(plan, disk)
         _, applier = self._start()
         self._progress.begin("restoring", 2 * len(plan.edits) + len(plan.targets))
         applier.apply_names_and_files(plan, disk, self._progress.advance)
@@ -180,6 +190,19 @@ class _Rollback:
         verifier.check_names_and_files(self._progress.advance)
         applier.close_folders(plan, verifier.check_file)
         return verifier.failures | applier.failures
+
+    def _make_room(self, plan: Plan, disk: Disk) -> None:
+        """Find out now, not halfway, whether what the rollback overwrites can be saved."""
+        space = self._store.space
+        needed = 0 if self._request.get("no_redo") else bytes_to_save(plan, disk)
+        if needed and needed + _MARGIN > space.free_bytes() + space.reserve_bytes():
+            raise CowfsError(
+                f"the store's disk has no room to save the {needed:,} bytes that this would overwrite, so nothing was "
+                "changed; free some space, or add --no-redo to go ahead without a way back"
+            )
+        if space.free_bytes() < needed + _ROOM_TO_WORK:
+            space.release_reserve()
+            self._cleanup.callback(space.fill_reserve)
 
     def _finish(self, history: History, plan: Plan) -> None:
         """Flag the steps taken back, which is how the next undo and redo know where they are."""

@@ -26,6 +26,7 @@ def begin_run(site: Site, request: Message, caller: Caller) -> tuple[Run, Step]:
             caller.pid,
             0,
         )
+        run.gap = request.get("gap", "")
         run.covered = bool(site.volumes)
         run.cwd_covered = any(is_within(cwd, volume.path) for volume in site.volumes)
         store.runs.put(run.id, run)
@@ -34,7 +35,12 @@ def begin_run(site: Site, request: Message, caller: Caller) -> tuple[Run, Step]:
     return run, step
 
 
-def end_run(site: Site, request: Message) -> Message:
+def serve_begin_run(site: Site, request: Message, caller: Caller) -> Message:
+    run, step = begin_run(site, request, caller)
+    return {"run": run.id, "step": step.id}
+
+
+def serve_end_run(site: Site, request: Message, caller: Caller) -> Message:
     store = site.store
     site.flush_mapped_writes()
     with store.gate:
@@ -50,14 +56,25 @@ def end_run(site: Site, request: Message) -> Message:
     return {"changes": changes}
 
 
-def make_mark(site: Site, name: str, caller: Caller) -> Message:
-    store = site.store
+def serve_mark(site: Site, request: Message, caller: Caller) -> Message:
+    """`pin` is None to make a plain mark, True to pin a new or old one, and False to unpin."""
+    store, name, pin = site.store, request["name"], request.get("pin")
+    if pin is not None:
+        caller.require_owner("pinning")
     site.flush_mapped_writes()
     with store.gate:
-        store.settle()
-        if any(mark.name == name for mark in store.marks.values()):
+        found = [(number, mark) for number, mark in store.marks.items() if mark.name == name]
+        number, mark = found[0] if found else (0, None)
+        if mark is None or mark.seq < store.journal.horizon.seq:
+            if pin is False:
+                raise CowfsError(f"there is no mark named '{name}'; `cowfs log` lists them")
+            number, mark = (
+                number or store.marks.new_number(),
+                Mark(name, store.journal.last_seq, store.clock(), caller.uid),
+            )
+        elif pin is None:
             raise CowfsError(f"a mark named '{name}' already exists; choose another name")
-        mark = Mark(name, store.journal.last_seq, store.clock(), caller.uid)
-        store.marks.put_logged(store.marks.new_number(), mark)
+        mark.pinned = bool(pin)
+        store.space.with_reserve(lambda: store.marks.put_logged(number, mark))
     store.tables.sync()
-    return {"name": name, "time_ns": mark.time_ns}
+    return {"name": name, "time_ns": mark.time_ns, "pinned": mark.pinned}

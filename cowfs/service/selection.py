@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from cowfs.errors import CowfsError, UsageError
+from cowfs.capture.exclusions import NOTE_INTERVAL_NS
+from cowfs.errors import CowfsError
 from cowfs.service.context import Caller, Message, Site
+from cowfs.service.moments import check_not_collected, resolve_moment
 from cowfs.store.records import NO_RUN, Change, Step, StepKind
 from cowfs.store.store import Store
 
@@ -25,7 +27,7 @@ class Selection:
 
 
 class Selector:
-    """The store must be settled, and its gate held."""
+    """The caller holds the store's gate."""
 
     def __init__(self, site: Site, request: Message, caller: Caller) -> None:
         self._site = site
@@ -57,15 +59,8 @@ class Selector:
             if request.get("only"):
                 return self._only(kind, step)
             return self._since(self._start_of(step), step.started_ns, f"before step {step.id}")
-        if request.get("mark") is not None:
-            return self._since_mark(request["mark"])
-        if request.get("time_ns") is not None:
-            return self._since(self._seq_at(request["time_ns"], request["relative"]), request["time_ns"], "")
-        if request.get("seq") is not None:
-            change = self._store.journal.changes.get(max(request["seq"], 1))
-            if change is None:
-                raise CowfsError(f"there is no change {request['seq']}; `cowfs show STEP` lists them")
-            return self._since(request["seq"], change.time_ns, f"after change {request['seq']}")
+        if moment := resolve_moment(self._store, request):
+            return self._since(*moment)
         first = min((step.after_seq for step in self.steps.values() if step.run == self._run), default=0)
         return self._since(first, self._store.runs[self._run].started_ns, f"before run {self._run}")
 
@@ -78,23 +73,8 @@ class Selector:
     def _start_of(self, step: Step) -> int:
         return self._tallies[step.id].first_seq - 1 if step.id in self._tallies else step.after_seq
 
-    def _since_mark(self, name: str) -> Selection:
-        mark = next((mark for mark in self._store.marks.values() if mark.name == name), None)
-        if mark is None:
-            raise UsageError(
-                f"cannot read '{name}' as a time, and no mark has that name; "
-                "try 14:05, '10 minutes ago', 2026-01-31T14:05, or a mark from `cowfs log`"
-            )
-        return self._since(mark.seq, mark.time_ns, f"mark {name}")
-
-    def _seq_at(self, time_ns: int, relative: bool) -> int:
-        readings = self._store.journal.seqs_at(time_ns)
-        if len(readings) > 1 and not relative:
-            choices = " or ".join(f"--to change:{seq}" for seq in readings)
-            raise CowfsError(f"the clock was set back, so that time came more than once; choose {choices}")
-        return readings[-1]
-
     def _since(self, after_seq: int, moment_ns: int, label: str) -> Selection:
+        check_not_collected(self._store, after_seq, label)
         later = [self.steps[step] for step, tally in self._tallies.items() if tally.last_seq > after_seq]
         selection = Selection(StepKind.ROLLBACK, after_seq, moment_ns, label, scope_run=self._run)
         spares_outside = not self._force and any(step.run != NO_RUN for step in later)
@@ -111,6 +91,7 @@ class Selector:
         if self._run not in (NO_RUN, step.run):
             way_out = "do this from another terminal" if self._is_confined else "leave out --run"
             raise CowfsError(f"step {step.id} is not part of run {self._run}; {way_out}")
+        check_not_collected(self._store, self._start_of(step), f"step {step.id}")
         # An attempt that was killed is taken back with it, which is how it resumes.
         attempts = {other.id for other in self.steps.values() if other.target_step == step.id and not other.finished}
         label = f"before step {step.id}, which alone is taken back"
@@ -119,8 +100,9 @@ class Selector:
     def _next(self, kind: StepKind) -> Step | None:
         steps = [step for step in reversed(self.steps.values()) if self._run in (NO_RUN, step.run)]
         acted = [step for step in steps if step.id in self._tallies or step.kind is not StepKind.COMMAND]
+        acted = [step for step in acted if self._start_of(step) >= self._store.journal.horizon.seq]
         last = next((step for step in acted if not step.outside), None)
-        if self._force and last and last.kind is kind and last.left_something:
+        if self._force and last and last.kind is kind and last.left_something and last.target_step in self.steps:
             # `undo --force` after an undo that kept something means "and that too", not "one more".
             return self.steps[last.target_step]
         if kind is StepKind.REDO:
@@ -132,6 +114,14 @@ class Selector:
         commands = [step for step in acted if step.kind is StepKind.COMMAND]
         candidates = [step for step in commands if not step.outside] or commands
         return next((step for step in candidates if not step.undone), None)
+
+    def excluded_paths(self, selection: Selection) -> set[bytes]:
+        """The excluded paths that were changed in the span, and so will not come back."""
+        if selection.target_step:
+            return set(self.steps[selection.target_step].excluded)
+        steps = [step for step in self.steps.values() if self._run in (NO_RUN, step.run)]
+        since_ns = selection.moment_ns - NOTE_INTERVAL_NS
+        return {path for step in steps if step.excluded_ns > since_ns for path in step.excluded}
 
     def is_whole(self, step: int, selected_changes: int) -> bool:
         return selected_changes == self._tallies[step].total if step in self._tallies else True

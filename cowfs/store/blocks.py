@@ -22,7 +22,13 @@ class DamagedBlockError(Exception):
 class Blocks:
     """Any thread may read; one at a time may write."""
 
-    def __init__(self, tables: Tables, digest: Callable[[bytes], bytes] = xxh3_128_digest) -> None:
+    def __init__(
+        self,
+        tables: Tables,
+        digest: Callable[[bytes], bytes] = xxh3_128_digest,
+        on_stored: Callable[[int], None] = lambda _: None,
+    ) -> None:
+        self._on_stored = on_stored
         self._tables = tables
         self._digest = digest
         self._compress = zstandard.ZstdCompressor(level=1).compress
@@ -38,6 +44,7 @@ class Blocks:
                 packed = self._compress(data)
                 value = _ZSTD + packed if len(packed) < len(data) else _RAW + data
                 self._tables.put_logged(Table.BLOCKS, address, value)
+                self._on_stored(len(value))
                 break
             if _unpack(stored) == data:
                 break
@@ -52,6 +59,9 @@ class Blocks:
             raise DamagedBlockError(f"block {address.hex()} is damaged")
         return data
 
+    def stored_size(self, address: bytes) -> int:
+        return len(self._tables.get(Table.BLOCKS, address) or b"") if address != HOLE else 0
+
     def read(self, extent: Extent) -> bytes:
         if extent.block == HOLE:
             return bytes(extent.length)
@@ -61,6 +71,8 @@ class Blocks:
 def _unpack(stored: bytes) -> bytes | None:
     if stored[:1] == _RAW:
         return stored[1:]
+    if stored[:1] != _ZSTD:
+        return None
     try:
         if zstandard.frame_content_size(stored[1:]) > BLOCK_SIZE:
             return None

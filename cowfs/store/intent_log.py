@@ -3,6 +3,7 @@
 import os
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
 from xxhash import xxh3_64_intdigest
@@ -10,38 +11,59 @@ from xxhash import xxh3_64_intdigest
 Write = tuple[int, bytes, bytes | None]
 """(table, key, value). No value deletes the key."""
 
+TORN_SUFFIX = ".torn"
 _FRAME_HEAD = struct.Struct(">IQ")
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Write]).decode
 
 
-def segment_name(number: int) -> str:
-    return f"{number:012d}"
-
-
-def segment_numbers(folder_fd: int) -> list[int]:
-    return sorted(int(name) for name in os.listdir(folder_fd) if name.isdecimal())
-
-
 class Segment:
-    """One log file, open for appending frames."""
+    """One log file. It is made by the first append, so that a store opens on a full disk."""
 
     def __init__(self, folder_fd: int, number: int) -> None:
         self.number = number
         self.size = 0
+        self._name = f"{number:012d}"
         self._folder_fd = folder_fd
         self._name_is_durable = False
         self._synced_size = 0
-        self._fd = os.open(segment_name(number), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600, dir_fd=folder_fd)
+        self._fd = -1
 
     def append(self, writes: list[Write]) -> None:
-        """Add one frame. After a failure the next frame overwrites the torn one."""
+        """Add one frame, or raise OSError and add nothing."""
+        if self._fd < 0:
+            self._fd = os.open(self._name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600, dir_fd=self._folder_fd)
+            # The umask is that of whichever caller is being served.
+            os.fchmod(self._fd, 0o600)
         payload = _encode(writes)
         frame = _FRAME_HEAD.pack(len(payload), xxh3_64_intdigest(payload)) + payload
-        written = os.pwrite(self._fd, frame, self.size)
-        while written < len(frame):
-            written += os.pwrite(self._fd, frame[written:], self.size + written)
+        try:
+            written = os.pwrite(self._fd, frame, self.size)
+            while written < len(frame):
+                written += os.pwrite(self._fd, frame[written:], self.size + written)
+        except OSError:
+            with suppress(OSError):
+                os.ftruncate(self._fd, self.size)
+            raise
         self.size += written
+
+    def replay(self) -> Iterator[Write]:
+        """The writes of an existing segment, up to its first bad frame. A note of that is left for `fsck`."""
+        self._fd = os.open(self._name, os.O_RDONLY, dir_fd=self._folder_fd)
+        with open(self._fd, "rb", closefd=False) as file:
+            data = memoryview(file.read())
+        while self.size + _FRAME_HEAD.size <= len(data):
+            length, checksum = _FRAME_HEAD.unpack_from(data, self.size)
+            start = self.size + _FRAME_HEAD.size
+            payload = data[start : start + length]
+            if len(payload) < length or xxh3_64_intdigest(payload) != checksum:
+                break
+            yield from _decode(payload)
+            self.size = start + length
+        if self.size < len(data):
+            with suppress(OSError):
+                note = f"{self._name}-{len(data) - self.size}{TORN_SUFFIX}"
+                os.close(os.open(note, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=self._folder_fd))
 
     def sync(self) -> None:
         size = self.size
@@ -54,25 +76,15 @@ class Segment:
         self._synced_size = size
 
     def remove(self) -> None:
-        os.unlink(segment_name(self.number), dir_fd=self._folder_fd)
+        with suppress(FileNotFoundError):
+            os.unlink(self._name, dir_fd=self._folder_fd)
         self.close()
 
     def close(self) -> None:
-        os.close(self._fd)
+        if self._fd >= 0:
+            os.close(self._fd)
 
 
-def read_frames(folder_fd: int, number: int) -> Iterator[list[Write] | None]:
-    """Yield a segment's frames, then None if bytes follow that are no whole frame."""
-    with open(os.open(segment_name(number), os.O_RDONLY, dir_fd=folder_fd), "rb") as file:
-        data = memoryview(file.read())
-    offset = 0
-    while offset + _FRAME_HEAD.size <= len(data):
-        length, checksum = _FRAME_HEAD.unpack_from(data, offset)
-        start = offset + _FRAME_HEAD.size
-        payload = data[start : start + length]
-        if len(payload) < length or xxh3_64_intdigest(payload) != checksum:
-            break
-        yield _decode(payload)
-        offset = start + length
-    if offset < len(data):
-        yield None
+def existing_segments(folder_fd: int) -> list[Segment]:
+    numbers = sorted(int(name) for name in os.listdir(folder_fd) if name.isdecimal())
+    return [Segment(folder_fd, number) for number in numbers]

@@ -1,11 +1,23 @@
 """The ordered record of changes, and the way from a wall time to a place in it."""
 
+import struct
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
 
 from cowfs.store.records import Change, Tally
-from cowfs.store.rows import Rows
+from cowfs.store.rows import DamagedRowError, Rows
 from cowfs.store.tables import Table, Tables
+
+_HORIZON = struct.Struct(">Qq")
+
+
+class Horizon(NamedTuple):
+    """The last change that was collected. No rollback reaches further back."""
+
+    seq: int
+    time_ns: int
 
 
 class Journal:
@@ -18,9 +30,23 @@ class Journal:
         self.tallies = Rows(tables, Table.TALLIES, Tally)
         # An era is a stretch in which the clock never stepped back: first sequence number -> its time.
         self._eras = Rows(tables, Table.ERAS, int)
-        last = self.changes.get(self.changes.last)
-        self._last_time_ns = last.time_ns if last else 0
-        self.last_seq = self.changes.last - (last is not None and not last.done)
+        self.horizon = Horizon(*_HORIZON.unpack(tables.get(Table.META, b"horizon") or bytes(_HORIZON.size)))
+        self.syncs_every_change = False
+        self.last_seq, self._last_time_ns = self.horizon
+        if self.changes.last > self.horizon.seq:
+            self.last_seq = self.changes.last
+            # A damaged row must not keep `fsck` from opening the store.
+            with suppress(DamagedRowError):
+                last = self.changes[self.last_seq]
+                self.last_seq, self._last_time_ns = self.last_seq - (not last.done), last.time_ns
+
+    def move_horizon(self, seq: int) -> None:
+        """Give up the changes through `seq`, durably."""
+        if seq > self.horizon.seq:
+            horizon = Horizon(seq, self.changes[seq].time_ns)
+            self._tables.put_logged(Table.META, b"horizon", _HORIZON.pack(*horizon))
+            self.horizon = horizon
+            self._tables.sync()
 
     @property
     def next_seq(self) -> int:
@@ -37,6 +63,12 @@ class Journal:
             self._eras.put(self.next_seq, change.time_ns)
         self.changes.put_logged(self.next_seq, change)
         self._last_time_ns = change.time_ns
+        if self.syncs_every_change:
+            try:
+                self._tables.sync()
+            except OSError:
+                self.cancel()
+                raise
 
     def finish(self, change: Change) -> None:
         seq = self.next_seq
@@ -62,15 +94,16 @@ class Journal:
             expected += 1
             yield seq, change
         if expected <= last_seq:
-            raise KeyError(f"the store has no row {expected} in changes")
+            raise DamagedRowError(Table.CHANGES, expected, "missing")
 
     def seqs_at(self, time_ns: int) -> list[int]:
         """The last change made by `time_ns`, once for each time that the clock showed it, oldest first."""
-        starts = sorted({1, *(seq for seq, _ in self._eras.items() if seq <= self.last_seq)})
+        first = self.horizon.seq + 1
+        starts = sorted({first, *(seq for seq, _ in self._eras.items() if first < seq <= self.last_seq)})
         ends = [*starts[1:], self.next_seq]
         readings = []
         for start, end in zip(starts, ends, strict=True):
             made = bisect_right(range(start, end), time_ns, key=lambda seq: self.changes[seq].time_ns)
-            if (made or start == 1) and (start + made < end or end == self.next_seq):
+            if (made or start == first) and (start + made < end or end == self.next_seq):
                 readings.append(start + made - 1)
         return readings or [self.last_seq]

@@ -86,6 +86,8 @@ class Image(Struct, array_like=True, gc=False):
     link_target: bytes | None = None
     # Of all the old contents of a small file, at the first write after an open.
     digest: bytes | None = None
+    # The bytes that this change destroyed were purged, or never saved because of --no-redo.
+    unsaved: bool = False
 
 
 class Entry(Struct, array_like=True, gc=False):
@@ -153,6 +155,8 @@ class Run(Struct, array_like=True):
     exit_status: int | None = None
     covered: bool = True
     cwd_covered: bool = True
+    # Why some of the run's changes may not have been recorded.
+    gap: str = ""
 
 
 class StepKind(StrEnum):
@@ -174,11 +178,14 @@ class Step(Struct, array_like=True):
     after_seq: int
     outside: bool = False
     undone: bool = False
-    # The rest describes a rollback.
+    # The next four describe a rollback.
     finished: bool = True
     left_something: bool = False
     was_undone: dict[int, bool] = field(default_factory=dict)
     target_step: int = 0
+    # Excluded paths that the step changed, and when it last did.
+    excluded: list[bytes] = field(default_factory=list)
+    excluded_ns: int = 0
 
 
 class Tally(Struct, array_like=True, gc=False):
@@ -198,3 +205,4 @@ class Mark(Struct, array_like=True):
     seq: int
     time_ns: int
     uid: int
+    pinned: bool = False

@@ -1,47 +1,68 @@
-"""A typed view of a table whose keys are numbers."""
+"""A typed view of a table whose keys are numbers. LMDB has no checksums, so each row carries one."""
 
 from collections.abc import Iterator
 from typing import Generic, TypeVar
 
 import msgspec
+from xxhash import xxh32_digest
 
+from cowfs.errors import CowfsError
 from cowfs.store.tables import Table, Tables, key_number, number_key
 
 Row = TypeVar("Row")
-encode = msgspec.msgpack.Encoder().encode
+_CHECKSUM_SIZE = 4
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class DamagedRowError(CowfsError):
+    def __init__(self, table: Table, number: int, fault: str) -> None:
+        self.finding = f"row {number} of the store's {table.name.lower()} is {fault}"
+        super().__init__(f"{self.finding}; `cowfs fsck` shows what else is")
+
+
+def _pack(number: int, row: object) -> bytes:
+    payload = _encode(row)
+    return payload + xxh32_digest(payload, number & 0xFFFFFFFF)
 
 
 class Rows(Generic[Row]):
     def __init__(self, tables: Tables, table: Table, row_type: type[Row]) -> None:
         self._tables = tables
-        self._table = table
+        self.table = table
         self._decode = msgspec.msgpack.Decoder(row_type).decode
         self.last = tables.last_number(table)
+
+    def unpack(self, number: int, value: bytes) -> Row:
+        payload = value[:-_CHECKSUM_SIZE]
+        if xxh32_digest(payload, number & 0xFFFFFFFF) != value[-_CHECKSUM_SIZE:]:
+            raise DamagedRowError(self.table, number, "damaged")
+        return self._decode(payload)
 
     def new_number(self) -> int:
         self.last += 1
         return self.last
 
     def get(self, number: int) -> Row | None:
-        value = self._tables.get(self._table, number_key(number)) if 0 <= number < 1 << 64 else None
-        return None if value is None else self._decode(value)
+        value = self._tables.get(self.table, number_key(number)) if 0 <= number < 1 << 64 else None
+        return None if value is None else self.unpack(number, value)
 
     def __getitem__(self, number: int) -> Row:
         row = self.get(number)
         if row is None:
-            raise KeyError(f"the store has no row {number} in {self._table.name.lower()}")
+            raise DamagedRowError(self.table, number, "missing")
         return row
 
     def put(self, number: int, row: Row | None) -> None:
         """Write in memory, to be logged with the next change. None deletes."""
-        self._tables.put(self._table, number_key(number), None if row is None else encode(row))
+        self._tables.put(self.table, number_key(number), None if row is None else _pack(number, row))
 
     def put_logged(self, number: int, row: Row) -> None:
-        self._tables.put_logged(self._table, number_key(number), encode(row))
+        self._tables.put_logged(self.table, number_key(number), _pack(number, row))
 
     def items(self, first: int = 0) -> Iterator[tuple[int, Row]]:
-        for key, value in self._tables.scan(self._table, number_key(first)):
-            yield key_number(key), self._decode(value)
+        for key, value in self._tables.scan(self.table, number_key(first)):
+            number = key_number(key)
+            yield number, self.unpack(number, value)
 
     def values(self) -> Iterator[Row]:
         return (row for _, row in self.items())

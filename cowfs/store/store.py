@@ -4,14 +4,13 @@ import threading
 import time
 from collections.abc import Callable
 
-import lmdb
-
 from cowfs.errors import CowfsError
 from cowfs.store.blocks import Blocks
 from cowfs.store.files import Files
 from cowfs.store.journal import Journal
 from cowfs.store.records import Mark, Run, Step, StepKind
 from cowfs.store.rows import Rows
+from cowfs.store.space import Space
 from cowfs.store.tables import Table, Tables
 
 
@@ -24,13 +23,16 @@ class Store:
         self.clock = clock
         # Held for each whole change, and for a whole rollback, which is how writers are paused.
         self.gate = threading.RLock()
+        # Held by whatever removes history or reads all of it. Take it before the gate.
+        self.upkeep_lock = threading.RLock()
         try:
             self.tables = Tables(fd)
-        except (lmdb.Error, OSError) as error:
+            self.space = Space(fd, self.tables)
+        except OSError as error:
             raise CowfsError(
-                f"cannot open the store {path}: {error}; check its disk, or give another --store"
+                f"cannot open the store {path}: {error.strerror}; check its disk, or give another --store"
             ) from error
-        self.blocks = Blocks(self.tables)
+        self.blocks = Blocks(self.tables, on_stored=self.space.spend)
         self.files = Files(self.tables)
         self.journal = Journal(self.tables, clock)
         self.runs = Rows(self.tables, Table.RUNS, Run)
@@ -44,12 +46,6 @@ class Store:
             self.steps.put(step.id, step)
             return step
 
-    def settle(self) -> int:
-        """Make all history so far readable by scans, and return the last sequence number in it."""
-        with self.gate:
-            last_seq = self.journal.last_seq
-        self.tables.fold()
-        return last_seq
-
     def close(self) -> None:
+        self.space.close()
         self.tables.close()

@@ -45,7 +45,6 @@ def mutate(request, scene):
 
 
 def saved_bytes(scene):
-    scene.store.settle()
     changes = scene.store.journal.changes.values()
     return sum(
         extent.length for change in changes for image in change.images for extent in image.extents if extent.block

@@ -137,7 +137,6 @@ def test_a_lost_held_file_is_named(scene, root):
 def test_a_damaged_block_stops_the_rollback_before_any_change(scene, root):
     scene.overwrite("other", b"agent")
     scene.remove_tree("folder")
-    scene.store.settle()
     for address, _ in scene.store.tables.scan(Table.BLOCKS):
         scene.store.tables.put(Table.BLOCKS, address, None)
     damaged = scene.snapshot()

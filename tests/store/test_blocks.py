@@ -7,7 +7,6 @@ from cowfs.store.tables import Table
 
 
 def stored(scene):
-    scene.store.settle()
     return dict(scene.store.tables.scan(Table.BLOCKS))
 
 

@@ -8,7 +8,6 @@ def make_at(scene, *times):
         scene.clock = lambda time_ns=time_ns: time_ns
         scene.reopen()
         scene.create(f"file{scene.store.journal.next_seq}")
-    scene.store.settle()
 
 
 @pytest.mark.parametrize(("time_ns", "seq"), [(-5, 0), (99, 0), (100, 1), (199, 1), (200, 3), (300, 4), (999, 4)])

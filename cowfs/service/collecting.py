@@ -1,0 +1,171 @@
+"""`gc`: how far back history may be dropped, and dropping it."""
+
+import os
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+from cowfs.capture.locator import Locator
+from cowfs.linux import fd_path
+from cowfs.service.context import Caller, Message, Site
+from cowfs.service.moments import resolve_moment
+from cowfs.store.gc import Garbage, drop_old_steps, find_garbage, sweep
+from cowfs.store.records import Held
+from cowfs.store.space import FULL, own_bytes
+from cowfs.store.store import Store
+
+SAFE_FROM_SIZE_LIMIT_NS = 3 * 86400 * 10**9
+# Eviction begins before the limit, and goes further, so that writes seldom meet it.
+EVICT_FROM = 0.9
+EVICT_TO = 0.7
+_WORTH_COMPACTING = 8 << 20
+_ROW_BYTES = 400
+
+
+class Stray(NamedTuple):
+    """A held file that no change refers to: power loss kept the deletion and lost its record."""
+
+    area: int
+    name: bytes
+    status: os.stat_result
+
+
+def _seq_before(store: Store, age_ns: int) -> int:
+    return store.journal.seqs_at(store.clock() - age_ns)[0]
+
+
+def _barrier(site: Site) -> tuple[int, str]:
+    """The last change that may go, and what keeps the next one."""
+    store, live = site.store, set(site.runs_with_processes())
+    barriers = [(mark.seq, f"the pinned mark {mark.name}") for mark in store.marks.values() if mark.pinned]
+    for step in store.steps.values():
+        if step.run in live:
+            barriers.append((step.after_seq, f"the live run {step.run}"))
+    return min(barriers, default=(store.journal.last_seq, ""))
+
+
+def _horizon_for_size(site: Site, locator: Locator, excess: float, limit_seq: int) -> int:
+    """Walk from the oldest change until about `excess` bytes would go."""
+    store = site.store
+    seen: set[bytes] = set()
+    for seq, change in store.journal.between(store.journal.horizon.seq, limit_seq):
+        excess -= _ROW_BYTES
+        for image in change.images:
+            fresh = {extent.block for extent in image.extents} - seen
+            excess -= sum(map(store.blocks.stored_size, fresh))
+            seen |= fresh
+        if change.held:
+            with suppress(OSError):
+                excess -= own_bytes(os.lstat(change.held.name, dir_fd=locator.area_fd(change.held.area)))
+        if excess <= 0:
+            return seq
+    return limit_seq
+
+
+def _policy_horizon(site: Site, locator: Locator) -> int:
+    store, settings = site.store, site.checked_settings()
+    horizon = _seq_before(store, settings.keep_ns)
+    limit, used = settings.max_bytes(store.space.disk_bytes()), store.space.used_bytes()
+    if used > EVICT_FROM * limit:
+        old_enough = _seq_before(store, SAFE_FROM_SIZE_LIMIT_NS)
+        horizon = max(horizon, _horizon_for_size(site, locator, used - EVICT_TO * limit, old_enough))
+    return horizon
+
+
+def is_due(site: Site) -> bool:
+    """Whether a collection would drop any history. Cheap when it would not."""
+    with closing(site.new_locator()) as locator:
+        horizon, done = _policy_horizon(site, locator), site.store.journal.horizon.seq
+    return horizon > done and _barrier(site)[0] > done
+
+
+def survey_areas(site: Site, locator: Locator) -> tuple[int, list[Stray]]:
+    """The bytes in all holding areas, and the strays among them."""
+    store, total, strays = site.store, 0, []
+    first_new = store.journal.next_seq
+    known = {row.held for row in store.files.rows.values() if row.held}
+    for area, fd in site.open_areas(locator).items():
+        for name in os.listdir(fd_path(fd)):
+            with suppress(FileNotFoundError):
+                status = os.lstat(name, dir_fd=fd)
+                total += own_bytes(status)
+                if not name.isdigit() or Held(area, int(name)) not in known:
+                    strays.append(Stray(area, name, status))
+    with store.gate:
+        held_meanwhile = range(first_new, store.journal.next_seq)
+    return total, [stray for stray in strays if not (stray.name.isdigit() and int(stray.name) in held_meanwhile)]
+
+
+def collect(site: Site, before_seq: int | None = None, *, dry_run: bool = False, compact: bool = False) -> Message:
+    store = site.store
+    with store.upkeep_lock, closing(site.new_locator()) as locator:
+        site.open_areas(locator)
+        old_horizon, wanted = (
+            store.journal.horizon.seq,
+            _policy_horizon(site, locator) if before_seq is None else before_seq,
+        )
+        with store.gate:
+            barrier, kept_by = _barrier(site)
+            horizon = max(old_horizon, min(wanted, barrier))
+            if not dry_run:
+                store.space.with_reserve(lambda: store.journal.move_horizon(horizon))
+        garbage = find_garbage(store, horizon)
+        report: Message = {
+            "changes": horizon - old_horizon,
+            "held_files": len(garbage.held),
+            "bytes": _garbage_bytes(store, locator, garbage) + (horizon - old_horizon) * _ROW_BYTES,
+            "oldest_ns": store.journal.changes[horizon].time_ns if horizon > old_horizon else None,
+            "kept_by": kept_by if wanted > horizon else None,
+            "applied": not dry_run,
+            "warnings": [],
+        }
+        if dry_run:
+            return report
+        store.space.with_reserve(lambda: sweep(store, garbage, locator.drop_held))
+        drop_old_steps(store, site.runs_with_processes())
+        _drop_old_strays(site, locator)
+        return report | {"warnings": _give_space_back(store, compact)}
+
+
+def _garbage_bytes(store: Store, locator: Locator, garbage: Garbage) -> int:
+    statuses = (locator.held_status(store.files.rows[file]) for file in garbage.held)
+    return sum(garbage.blocks.values()) + sum(own_bytes(status) for status in statuses if status)
+
+
+def _drop_old_strays(site: Site, locator: Locator) -> None:
+    store = site.store
+    counted = store.space.held_bytes
+    total, strays = survey_areas(site, locator)
+    with store.gate:
+        for stray in strays:
+            if stray.status.st_ctime_ns < store.journal.horizon.time_ns:
+                os.unlink(stray.name, dir_fd=locator.area_fd(stray.area))
+                total -= own_bytes(stray.status)
+        # The running count drifts when links are made or removed from outside.
+        if counted == store.space.held_bytes:
+            store.space.count_held(total - counted)
+
+
+def _give_space_back(store: Store, always: bool) -> list[str]:
+    database = store.tables.database
+    live = database.live_bytes()
+    try:
+        if always or database.file_bytes() - live > max(_WORTH_COMPACTING, live // 4):
+            store.space.with_reserve(store.tables.compact)
+    except OSError as error:
+        if error.errno not in FULL:
+            raise
+        return ["there is no room to rewrite the store, so it keeps its freed pages; free some space, then `cowfs gc`"]
+    finally:
+        with store.gate:
+            store.space.fill_reserve()
+    return []
+
+
+def serve_gc(site: Site, request: Message, caller: Caller) -> Message:
+    caller.require_owner("gc")
+    with site.store.gate:
+        moment = resolve_moment(site.store, request, may_be_collected=True)
+    try:
+        return collect(site, moment and moment.seq, dry_run=bool(request.get("dry_run")), compact=True)
+    finally:
+        site.store.space.needs_upkeep.set()

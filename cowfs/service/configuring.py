@@ -1,0 +1,18 @@
+"""`config`: reading and changing a store's settings."""
+
+from cowfs.service.context import Caller, Message, Site
+from cowfs.settings import DEFAULTS, FILE_NAME, known_key, write_setting
+
+
+def serve_config(site: Site, request: Message, caller: Caller) -> Message:
+    # The notify command may hold a secret, so even reading is not for those inside.
+    caller.require_owner("config")
+    store, key = site.store, known_key(request["key"]) if request.get("key") is not None else None
+    with store.gate:
+        if key and request["action"] != "get":
+            values = request["values"]
+            value = None if request["action"] == "unset" else values if key == "exclude" else " ".join(values)
+            store.space.with_reserve(lambda: write_setting(store.fd, store.path, key, value))
+        site.load_settings()
+    values = DEFAULTS | site.checked_settings().written
+    return {"file": f"{store.path}/{FILE_NAME}", "settings": {key: values[key]} if key else values}

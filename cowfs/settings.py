@@ -1,0 +1,165 @@
+"""A store's settings: their names, their values, and the TOML file that holds them."""
+
+import codecs
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any
+
+import tomlkit
+
+from cowfs.errors import CowfsError, UsageError
+
+FILE_NAME = "settings.toml"
+MAX_FILE_BYTES = 64 << 10
+DEFAULTS: dict[str, Any] = {"keep": "30d", "max_size": "20%", "sync": "batch", "exclude": [], "notify": ""}
+
+_AMOUNT = re.compile(r"(\d{1,15}(?:\.\d{1,6})?)\s*([a-z%]*)")
+_SECONDS = {"h": 3600, "hour": 3600, "d": 86400, "day": 86400, "w": 604800, "week": 604800}
+_BYTES = {"b": 1} | {
+    letter + ending: base ** (power + 1)
+    for power, letter in enumerate("kmgt")
+    for ending, base in (("", 1024), ("ib", 1024), ("b", 1000))
+}
+
+
+def _amount(value: object) -> tuple[Fraction, str]:
+    match = _AMOUNT.fullmatch(value.strip().lower()) if isinstance(value, str) else None
+    return (Fraction(match[1]), match[2]) if match else (Fraction(0), "")
+
+
+def _keep_ns(value: object) -> int:
+    number, unit = _amount(value)
+    if not number or unit.removesuffix("s") not in _SECONDS:
+        raise ValueError('a length of time, such as "30d", "2w" or "12h"')
+    return int(number * _SECONDS[unit.removesuffix("s")] * 10**9)
+
+
+def _max_size(value: object) -> int | Fraction:
+    """Bytes, or a share of the disk."""
+    number, unit = _amount(value)
+    if unit == "%" and 0 < number <= 100:
+        return number / 100
+    if not number or unit not in _BYTES:
+        raise ValueError('a size such as "50GiB", or a share of the disk such as "20%"')
+    return int(number * _BYTES[unit])
+
+
+def _syncs_every_change(value: object) -> bool:
+    if not isinstance(value, str) or value.strip().lower() not in ("batch", "every"):
+        raise ValueError('"batch" or "every"')
+    return value.strip().lower() == "every"
+
+
+def _patterns(value: object) -> list[str]:
+    patterns = [value] if isinstance(value, str) else value
+    if not isinstance(patterns, list) or not all(isinstance(pattern, str) for pattern in patterns):
+        raise ValueError('a list of paths or names, such as ["~/.cache", "*.log"]')
+    cleaned = [os.path.normpath(os.path.expanduser(pattern.strip())) for pattern in patterns if pattern.strip()]
+    if any(pattern in ("/", ".", "..") or ("/" in pattern and not os.path.isabs(pattern)) for pattern in cleaned):
+        raise ValueError('absolute paths below /, or names with no slash, such as ["~/.cache", "*.log"]')
+    return cleaned
+
+
+def _command(value: object) -> str:
+    if not isinstance(value, str) or "\0" in value:
+        raise ValueError("a shell command in quotes")
+    return value.strip()
+
+
+_READERS: dict[str, Callable[[object], Any]] = {
+    "keep": _keep_ns,
+    "max_size": _max_size,
+    "sync": _syncs_every_change,
+    "exclude": _patterns,
+    "notify": _command,
+}
+
+
+def known_key(typed: str) -> str:
+    key = typed.strip().lower().replace("-", "_")
+    if key not in DEFAULTS:
+        nearest = difflib.get_close_matches(key, list(DEFAULTS), 1, 0.5)
+        way_out = f"did you mean {nearest[0]}?" if nearest else f"the settings are {', '.join(DEFAULTS)}"
+        raise UsageError(f"there is no setting '{typed[:60]}'; {way_out}")
+    return key
+
+
+def _read(key: str, value: object) -> Any:
+    try:
+        return _READERS[key](value)
+    except ValueError as error:
+        raise UsageError(f"{key} must be {error}") from None
+
+
+@dataclass
+class Settings:
+    """`written` holds the values as the user gave them."""
+
+    written: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        values = {key: _read(key, value) for key, value in (DEFAULTS | self.written).items()}
+        self.keep_ns: int = values["keep"]
+        self.syncs_every_change: bool = values["sync"]
+        self.exclude: list[str] = values["exclude"]
+        self.notify: str = values["notify"]
+        self._max_size: int | Fraction = values["max_size"]
+
+    def max_bytes(self, disk_bytes: int) -> int:
+        return self._max_size if isinstance(self._max_size, int) else int(self._max_size * (disk_bytes or 1 << 62))
+
+
+def _file_text(store_fd: int) -> str:
+    try:
+        with open(os.open(FILE_NAME, os.O_RDONLY | os.O_NONBLOCK, dir_fd=store_fd), "rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except FileNotFoundError:
+        return ""
+    if len(data) > MAX_FILE_BYTES:
+        raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 10} KiB")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = codecs.utf_16_decode(data, "strict", True)[0]
+    else:
+        text = data.removeprefix(codecs.BOM_UTF8).decode()
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_settings(store_fd: int, store_path: str) -> Settings:
+    try:
+        table = tomllib.loads(_file_text(store_fd))
+        written = {known_key(key): value for key, value in table.items()}
+        if len(written) < len(table):
+            raise ValueError("a setting is given twice")
+        return Settings(written)
+    except (ValueError, OSError, RecursionError, UsageError) as error:
+        cause = "it is not UTF-8" if isinstance(error, UnicodeError) else getattr(error, "strerror", error)
+        raise CowfsError(f"cannot use {store_path}/{FILE_NAME}: {cause}; correct that file or delete it") from None
+
+
+def write_setting(store_fd: int, store_path: str, key: str, value: object) -> None:
+    """None goes back to the default. The user's comments and layout stay."""
+    read_settings(store_fd, store_path)
+    document = tomlkit.parse(_file_text(store_fd))
+    spelling = next((other for other in document if known_key(other) == key), key)
+    if value is None:
+        document.pop(spelling, None)
+    else:
+        _read(key, value)
+        document[spelling] = value
+    try:
+        data = document.as_string().encode()
+    except UnicodeError:
+        raise UsageError(f"{key} must be valid UTF-8; use a wildcard for other bytes") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise UsageError(f"the settings would be larger than {MAX_FILE_BYTES >> 10} KiB; give less")
+    draft = FILE_NAME + ".new"
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600, dir_fd=store_fd), "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    os.rename(draft, FILE_NAME, src_dir_fd=store_fd, dst_dir_fd=store_fd)

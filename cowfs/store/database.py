@@ -1,0 +1,123 @@
+"""The LMDB environment: synced batches in, short reads out."""
+
+import errno
+import os
+import threading
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
+from typing import Any
+
+import lmdb
+import lmdb._envid  # lmdb.open would import it, after the daemon has shut imports off
+
+Batch = list[dict[bytes, bytes | None]]
+"""For each table, the keys to write. None deletes."""
+
+_MAP_SIZES = (1 << 44, 1 << 40, 1 << 36, 1 << 32)
+_SCAN_ROWS = 256
+_DATA = "db/data.mdb"
+_COMPACTED = "db/compacted.mdb"
+
+
+@contextmanager
+def _as_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except (lmdb.MapFullError, lmdb.DiskError) as error:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
+    except lmdb.Error as error:
+        raise OSError(errno.EIO, str(error)) from error
+
+
+class Database:
+    """Any thread may read. One at a time may commit or compact."""
+
+    def __init__(self, store_fd: int, table_names: Sequence[bytes]) -> None:
+        self._store_fd = store_fd
+        self._table_names = table_names
+        # Keeps readers out while compaction swaps the file.
+        self._lock = threading.Lock()
+        with suppress(FileNotFoundError):
+            os.unlink(_COMPACTED, dir_fd=store_fd)
+        self._open()
+
+    def _open(self) -> None:
+        # By descriptor, because the store's path may lead through our own mount.
+        path = f"/proc/self/fd/{self._store_fd}/db"
+        options: dict[str, Any] = {"max_dbs": 64, "mode": 0o700, "readahead": False}
+        if not os.path.exists(f"{path}/data.mdb"):
+            options["lib_version"] = 0
+        with _as_os_errors():
+            # As much as the address space allows, once: growing a map invalidates its readers.
+            for map_size in _MAP_SIZES:
+                try:
+                    self._env = lmdb.open(path, map_size=map_size, **options)
+                    break
+                except (lmdb.MemoryError, lmdb.InvalidParameterError):
+                    if map_size == _MAP_SIZES[-1]:
+                        raise
+            self._env.reader_check()
+            with self._env.begin(write=True) as txn:
+                self._tables = [self._env.open_db(name, txn=txn) for name in self._table_names]
+
+    def get(self, table: int, key: bytes) -> bytes | None:
+        with self._lock, self._env.begin(db=self._tables[table]) as txn:
+            value: bytes | None = txn.get(key)
+        return value
+
+    def scan(self, table: int, start: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """In short transactions, since a long one pins old pages."""
+        while True:
+            with self._lock, _as_os_errors(), self._env.begin(db=self._tables[table]) as txn:
+                cursor = txn.cursor()
+                if not cursor.set_range(start):
+                    return
+                rows = list(islice(cursor, _SCAN_ROWS))
+            yield from rows
+            start = rows[-1][0] + b"\0"
+
+    def last_key(self, table: int, skipping: Container[bytes]) -> bytes:
+        with self._lock, self._env.begin(db=self._tables[table]) as txn:
+            return next((key for key in txn.cursor().iterprev(values=False) if key not in skipping), b"")
+
+    def commit(self, batch: Batch) -> None:
+        with _as_os_errors(), self._env.begin(write=True) as txn:
+            for table, writes in zip(self._tables, batch, strict=True):
+                txn.cursor(table).putmulti(sorted((key, value) for key, value in writes.items() if value is not None))
+                for key in [key for key, value in writes.items() if value is None]:
+                    txn.delete(key, db=table)
+
+    def live_bytes(self) -> int:
+        with self._lock, self._env.begin() as txn:
+            stats = [txn.stat(table) for table in self._tables]
+        return sum(s["psize"] * (s["branch_pages"] + s["leaf_pages"] + s["overflow_pages"]) for s in stats)
+
+    def file_bytes(self) -> int:
+        return os.stat(_DATA, dir_fd=self._store_fd).st_blocks * 512
+
+    def compact(self) -> None:
+        """LMDB's file never shrinks, and its free pages keep their bytes. A copy has neither fault."""
+        fd = os.open(_COMPACTED, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600, dir_fd=self._store_fd)
+        try:
+            with _as_os_errors():
+                self._env.copyfd(fd, compact=True)
+            os.fsync(fd)
+        except OSError:
+            os.unlink(_COMPACTED, dir_fd=self._store_fd)
+            raise
+        finally:
+            os.close(fd)
+        with self._lock:
+            self._env.close()
+            try:
+                os.rename(_COMPACTED, _DATA, src_dir_fd=self._store_fd, dst_dir_fd=self._store_fd)
+                folder_fd = os.open("db", os.O_RDONLY, dir_fd=self._store_fd)
+                os.fsync(folder_fd)
+                os.close(folder_fd)
+            finally:
+                self._open()
+
+    def close(self) -> None:
+        with self._lock:
+            self._env.close()

@@ -1,0 +1,101 @@
+"""Dropping the history before a horizon, and whatever only that history needed."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from cowfs.store.records import Change, File, Held
+from cowfs.store.store import Store
+from cowfs.store.tables import Table, key_number, number_key
+
+_DELETES_PER_FOLD = 50_000
+
+
+@dataclass
+class References:
+    blocks: set[bytes] = field(default_factory=set)
+    files: set[int] = field(default_factory=set)
+
+    def add(self, changes: Iterable[tuple[int, Change]]) -> None:
+        for _, change in changes:
+            for image in change.images:
+                self.files.add(image.file)
+                if image.extents:
+                    self.blocks.update(extent.block for extent in image.extents)
+
+
+@dataclass
+class Garbage:
+    """What nothing after `horizon` refers to, as of `last_seq`."""
+
+    horizon: int
+    last_seq: int
+    blocks: dict[bytes, int]
+    held: dict[int, Held]
+    dead_files: list[int]
+
+
+def find_garbage(store: Store, horizon: int) -> Garbage:
+    """Runs beside writers. `sweep` looks at what they did meanwhile."""
+    last_seq, used = store.journal.last_seq, References()
+    used.add(store.journal.between(horizon, last_seq))
+    blocks = {address: len(value) for address, value in store.tables.scan(Table.BLOCKS) if address not in used.blocks}
+    garbage = Garbage(horizon, last_seq, blocks, {}, [])
+    for file, row in store.files.rows.items():
+        if file not in used.files:
+            if row.held:
+                garbage.held[file] = row.held
+            elif row.identity is None:
+                garbage.dead_files.append(file)
+    return garbage
+
+
+def sweep(store: Store, garbage: Garbage, drop_held: Callable[[int, File], None]) -> None:
+    """The horizon must be durable already, so that a crash here leaves only more garbage."""
+    with store.gate:
+        recent = References()
+        recent.add(store.journal.between(garbage.last_seq, store.journal.last_seq))
+        # Held files go first: on a full disk they make the room for the rest.
+        for file in garbage.held.keys() - recent.files:
+            drop_held(file, store.files.rows[file])
+        for file in {*garbage.dead_files, *garbage.held} - recent.files:
+            # The last row of a table stays, so that its number is never given again.
+            if file != store.files.rows.last and store.files.rows[file].identity is None:
+                store.files.rows.put(file, None)
+        _delete(store, Table.BLOCKS, garbage.blocks.keys() - recent.blocks)
+    keys = (key for key, _ in store.tables.scan(Table.CHANGES))
+    _delete(store, Table.CHANGES, takewhile(number_key(garbage.horizon).__ge__, keys))
+    store.tables.log_earlier_writes()
+    store.tables.fold()
+
+
+def _delete(store: Store, table: Table, keys: Iterable[bytes]) -> None:
+    for count, key in enumerate(keys, 1):
+        store.tables.put(table, key, None)
+        if not count % _DELETES_PER_FOLD:
+            store.tables.log_earlier_writes()
+            store.tables.fold()
+
+
+def drop_old_steps(store: Store, live_runs: Iterable[int]) -> None:
+    """Steps and runs with nothing left after the horizon. Call it only when no process can still add to them."""
+    horizon, horizon_ns = store.journal.horizon
+    with store.gate:
+        tallies, kept_runs = dict(store.journal.tallies.items()), set(live_runs)
+        steps = list(store.steps.values())
+        for step in steps:
+            ends_at = tallies[step.id].last_seq if step.id in tallies else step.after_seq
+            if ends_at > horizon or step.started_ns > horizon_ns or step.id == store.steps.last:
+                kept_runs.add(step.run)
+        for step in steps:
+            if step.run not in kept_runs or (not step.run and step.id != store.steps.last and _is_old(store, step.id)):
+                store.steps.put(step.id, None)
+                store.journal.tallies.put(step.id, None)
+        for key, _ in store.tables.scan(Table.RUNS):
+            if key_number(key) not in kept_runs and key_number(key) != store.runs.last:
+                store.runs.put(key_number(key), None)
+
+
+def _is_old(store: Store, step: int) -> bool:
+    tally = store.journal.tallies.get(step)
+    return tally is not None and tally.last_seq <= store.journal.horizon.seq
