@@ -8,6 +8,10 @@ def is_within(path: bytes, folder: bytes) -> bool:
     return path == folder or path.startswith(folder.rstrip(b"/") + b"/")
 
 
+def overlaps(path: bytes, other: bytes) -> bool:
+    return is_within(path, other) or is_within(other, path)
+
+
 def parts_below(path: bytes, folder: bytes) -> list[bytes]:
     return [part for part in path[len(folder) :].split(b"/") if part]
 

@@ -5,6 +5,7 @@ import fcntl
 import os
 import signal
 from collections.abc import Iterator
+from itertools import islice
 
 from xxhash import xxh3_128_digest
 
@@ -14,7 +15,8 @@ from cowfs.store.records import HOLE, Extent, Xattrs
 
 PAGE = 4096
 _MAX_DIGESTED_SIZE = 256 << 10
-_ZERO_PAGE = bytes(PAGE)
+SMALLEST_HOLE = 1024
+_ZEROS = bytes(SMALLEST_HOLE)
 
 
 def next_data(fd: int, offset: int, end: int) -> int:
@@ -28,9 +30,11 @@ def next_data(fd: int, offset: int, end: int) -> int:
 
 
 def _cut_at_hole(fd: int, offset: int, data: bytes) -> bytes:
-    """SEEK_HOLE may walk all of a large file, so ask only about the pages that read as zeros."""
-    for start in range(PAGE, len(data), PAGE):
-        if not data[start] and _ZERO_PAGE.startswith(data[start : start + PAGE]):
+    """SEEK_HOLE may walk all of a large file, so ask only about the parts that read as zeros."""
+    if data[-1:] != b"\0" and _ZEROS not in data:
+        return data
+    for start in range(SMALLEST_HOLE, len(data), SMALLEST_HOLE):
+        if not data[start] and _ZEROS.startswith(data[start : start + SMALLEST_HOLE]):
             position = offset + start
             if next_data(fd, position, position + 1) > position:
                 return data[:start]
@@ -62,9 +66,10 @@ def save_range(blocks: Blocks, fd: int, start: int, end: int, size: int) -> tupl
 def hole_filled_by_append(fd: int, offset: int, size: int) -> tuple[Extent, ...]:
     """An append destroys no byte, but it does fill a last page that was a hole."""
     last_page = size - size % PAGE
-    if last_page < size and offset < last_page + PAGE and next_data(fd, last_page, size) == size:
-        return (Extent(last_page, size - last_page),)
-    return ()
+    if offset >= last_page + PAGE:
+        return ()
+    starts = (start for start in range(last_page, size, SMALLEST_HOLE) if next_data(fd, start, size) == size)
+    return tuple(Extent(start, size - start) for start in islice(starts, 1))
 
 
 def small_file_digest(fd: int, size: int) -> bytes | None:

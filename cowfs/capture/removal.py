@@ -190,8 +190,13 @@ class Removal:
             else:
                 must_copy = not (held or row.held) or is_open_for_writing(victim.fd)
             if must_copy:
-                with open(linux.fd_path(victim.fd), "rb", buffering=0) as file:
-                    self._recorder.save(actor, victim, file.fileno(), 0, before.size)
+                try:
+                    with open(linux.fd_path(victim.fd), "rb", buffering=0) as file:
+                        self._recorder.save(actor, victim, file.fileno(), 0, before.size)
+                except PermissionError:
+                    # The inode itself stays within reach, and a change to it would be noticed.
+                    if not (held or row.held or knows_other_name):
+                        raise
         return held
 
     def _conclude(self, change: Change, victim: Subject | None) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from xxhash import xxh3_64_intdigest
 
 from cowfs.capture.holding import Area
+from cowfs.linux import fd_path
 from cowfs.mount_table import Mount, mount_of_fd, mounts_below
 from cowfs.paths import ancestors
 
@@ -28,6 +29,14 @@ class Volume:
     def births_are_stable(self) -> bool:
         # The first write to a file of a lower layer copies it up, with a new birth time.
         return self.mount.fstype != b"overlay"
+
+    def is_in_place(self, *, check_path: bool) -> bool:
+        """False once the folder was deleted, moved or mounted over from outside, which takes our mount away."""
+        try:
+            is_there = os.readlink(fd_path(self.fd)) == self.path
+            return is_there and (not check_path or os.path.samestat(os.stat(self.path), os.fstat(self.fd)))
+        except OSError:
+            return False
 
 
 def open_volume(path: bytes, mounts: list[Mount]) -> Volume:

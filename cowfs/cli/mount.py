@@ -25,6 +25,8 @@ def _check_covers(report: Message, options: argparse.Namespace) -> None:
     covered = [to_bytes(path) for path in report["mounted"]]
     wanted = [os.path.realpath(os.fsencode(path)) for path in options.paths]
     covers_all = all(os.path.isdir(path) and any(is_within(path, top) for top in covered) for path in wanted)
+    if lost := [warning for warning in report["warnings"] if "no longer covered" in warning]:
+        raise CowfsError(lost[0])
     if not covers_all or options.foreground or options.here != (report["mode"] == "here"):
         raise CowfsError(
             f"the store {report['store']} is already mounted on {', '.join(report['mounted'])}; "

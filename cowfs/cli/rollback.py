@@ -61,6 +61,8 @@ def _show_ending(report: Message, options: argparse.Namespace) -> None:
     left = f"{counted(len(report['left']), 'path')} left" if report["left"] else ""
     if options.dry_run:
         say(f"Plan: {plan_text.totals(report, done=False)}{'; ' + left if left else ''}. Nothing was changed.")
+    elif not report["applied"] and report["left"] and report["target_step"]:
+        say(f"Nothing was changed; {left}. To take back another step: cowfs rollback --step N --only")
     elif not report["changes_anything"]:
         where = " under that path" if getattr(options, "path", None) else ""
         say(

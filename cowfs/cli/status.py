@@ -34,9 +34,9 @@ def main(options: argparse.Namespace) -> int:
     if options.json:
         print_json(report)
         return EXIT_DONE
-    if report["mounted"]:
+    if report["pid"]:
         where = "in this namespace" if report["mode"] == "here" else "for runs, in a private namespace"
-        say(f"Covered      {', '.join(report['mounted'])} ({where}; daemon {report['pid']})")
+        say(f"Covered      {', '.join(report['mounted']) or 'nothing'} ({where}; daemon {report['pid']})")
         for item in report["uncovered"]:
             say(f"Not covered  {item['path']} ({item['reason']})")
         for pattern in report["excluded"]:

@@ -3,7 +3,7 @@
 import os
 import stat
 
-from cowfs.capture.contents import PAGE, next_data, read_xattrs, small_file_digest
+from cowfs.capture.contents import SMALLEST_HOLE, next_data, read_xattrs, small_file_digest
 from cowfs.capture.tree import Node
 from cowfs.linux import fd_path
 from cowfs.rollback.targets import Target
@@ -18,7 +18,7 @@ def extent_is_there(fd: int, extent: Extent, blocks: Blocks) -> bool:
     if os.pread(fd, extent.length, extent.offset) != data:
         return False
     # Written zeros are not a hole.
-    pages = (extent.offset + start for start in range(0, len(data), PAGE) if not data[start])
+    pages = (extent.offset + start for start in range(0, len(data), SMALLEST_HOLE) if not data[start])
     return all(next_data(fd, offset, offset + 1) == offset for offset in pages)
 
 

@@ -1,6 +1,8 @@
 """The planner's read-only view of the real files."""
 
 import os
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from cowfs.capture.locator import UNKNOWN_FILE, Locator
@@ -29,6 +31,7 @@ class Disk:
         self._nodes: dict[int, Node] = {}
         self._sightings: dict[int, Sighting | None] = {}
         self._last_stranger = UNKNOWN_FILE
+        self._linked: set[int] | None = None
         self.was_refused = False
 
     def node(self, file: int) -> Node | None:
@@ -85,6 +88,24 @@ class Disk:
     def path(self, file: int) -> bytes | None:
         node = self.node(file)
         return node.path if node else None
+
+    def has_name_under(self, file: int, paths: Sequence[bytes]) -> bool:
+        """History may not know all the hard links of a file, so this walks `paths`, once."""
+        if self._linked is None:
+            self._linked = set()
+            waiting = [node for path in paths if (node := self._locator.at_path(path))]
+            while waiting:
+                node = waiting.pop()
+                self._locator.trim()
+                with suppress(OSError):
+                    if node.is_folder:
+                        children = (self._locator.child(node, name) for name in node.tree.names(node))
+                        waiting += [
+                            child for child, status in filter(None, children) if status.st_nlink > 1 or child.is_folder
+                        ]
+                    else:
+                        self._linked.add(self._locator.file_id(node))
+        return file in self._linked
 
     def last_slot(self, file: int) -> Slot | None:
         row = self._store.files.rows.get(file)

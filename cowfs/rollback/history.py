@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cowfs.store.records import NO_FILE, Change, Entry, Image, Op, Slot
 
@@ -39,18 +40,25 @@ class NameHistory(Struct, gc=False):
     latest_foreign: int
     last: int
     seen: tuple[int, ...] | set[int]
+    # What the journal last put here, selected or not, and whether that was a step that still stands.
+    recorded: int
+    disturbed: bool = False
+
+    def is_foreign(self, occupant: int) -> bool:
+        """Whether someone else is the reason that `occupant` is here."""
+        return occupant != self.recorded or (occupant != self.last and (self.disturbed or occupant not in self.seen))
 
     def add(self, entry: Entry) -> None:
-        seen = self.seen if isinstance(self.seen, set) else set(self.seen)
-        if entry.before not in seen:
+        if self.is_foreign(entry.before):
             self.latest_foreign = entry.before
+        seen = self.seen if isinstance(self.seen, set) else set(self.seen)
         seen.update((entry.before, entry.after))
-        self.seen, self.last = seen, entry.after
+        self.seen, self.last, self.recorded, self.disturbed = seen, entry.after, entry.after, False
 
     def merged(self, other: "NameHistory") -> "NameHistory":
         first, second = sorted((self, other), key=lambda history: history.first_seq)
         seen = {*first.seen, *second.seen}
-        return NameHistory(first.first_seq, first.path, first.original, first.latest_foreign, second.last, seen)
+        return replace(first, seen=seen, last=second.last, recorded=second.recorded, disturbed=second.disturbed)
 
 
 @dataclass
@@ -85,6 +93,8 @@ def read_history(
             _add_selected(history, seq, change)
             continue
         for entry in change.entries:
+            if past := history.names.get(entry.folder, {}).get(entry.name):
+                past.recorded, past.disturbed = entry.after, not settled
             if entry.before != NO_FILE and entry.before in history.touches:
                 history.taken_slots.setdefault(entry.before, (entry.folder, entry.name))
     return history
@@ -109,4 +119,4 @@ def _add_selected(history: History, seq: int, change: Change) -> None:
             names[entry.name].add(entry)
         else:
             sides = (entry.before, entry.after)
-            names[entry.name] = NameHistory(seq, path, entry.before, entry.before, entry.after, sides)
+            names[entry.name] = NameHistory(seq, path, entry.before, entry.before, entry.after, sides, entry.after)

@@ -3,10 +3,15 @@
 import os
 from collections import Counter
 
+from cowfs.rollback.history import Touch
 from cowfs.rollback.layout import Layout
 from cowfs.rollback.plan import NameEdit, Remark
 from cowfs.rollback.survey import KEPT, Survey
 from cowfs.store.records import NO_FILE, Slot
+
+
+def _is_others_move(touch: Touch) -> bool:
+    return not (touch.selected or touch.settled or touch.edits)
 
 
 class Obstacles:
@@ -65,7 +70,9 @@ class Obstacles:
             return "cannot come back without its folder"
         if file in self._unusable:
             return self._unusable[file]
-        sighting = self._disk.sighting(file)
+        sighting, touches = self._disk.sighting(file), survey.history.touches.get(file)
+        if touches and _is_others_move(touches[-1]) and not (survey.force or survey.is_in_tree(file)):
+            return f"was deleted since by a step that is not being undone; that is {KEPT}"
         if sighting is None:
             if survey.rebuild_target(file):
                 return None
@@ -84,7 +91,7 @@ class Obstacles:
     def _was_moved_by_others(self, file: int, nlink: int) -> bool:
         touches = self._survey.history.touches.get(file, [])
         before = touches[0].image.before if touches else None
-        moved = any(not (touch.selected or touch.settled or touch.edits) for touch in touches)
+        moved = any(map(_is_others_move, touches))
         return moved and before is not None and nlink >= before.nlink
 
     def _cannot_vacate(self, edit: NameEdit) -> str | None:

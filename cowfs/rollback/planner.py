@@ -23,8 +23,15 @@ def make_plan(
     force: bool = False,
     paths: Sequence[bytes] = (),
     unusable: dict[int, str] | None = None,
+    moment_ns: int | None = None,
 ) -> Plan:
-    return _Planner(Survey(history, disk, force=force, paths=paths), unusable or {}).plan
+    """`moment_ns` is the time that the user wants back, if they named one."""
+    plan = _Planner(Survey(history, disk, force=force, paths=paths), unusable or {}).plan
+    for file, target in plan.targets.items() if moment_ns is not None else ():
+        if not target.is_folder and min(target.stat.mtime_ns, target.stat.ctime_ns) > (moment_ns or 0):
+            reason = "was changed by someone else between that moment and its first recorded change; that stays"
+            plan.notes.append(Remark(plan.paths[file], reason))
+    return plan
 
 
 def _edits_for_paths(survey: Survey) -> dict[Slot, NameEdit]:
@@ -99,6 +106,8 @@ class _Planner:
         path = self._layout.path(file) or survey.history.paths.get(file, b"")
         known_paths = (path, self._disk.path(file) or path, survey.history.paths.get(file, path))
         is_asked_for = arrives or any(map(survey.is_asked_for, known_paths))
+        if not is_asked_for and sighting and sighting.stat.nlink > 1 and not survey.is_folder(file):
+            is_asked_for = self._disk.has_name_under(file, survey.paths)
         if arrives and (target := survey.rebuild_target(file)):
             self._rebuild(file, target, path, spoilt=sighting is not None)
             return

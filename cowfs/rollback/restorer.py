@@ -68,7 +68,8 @@ class Restorer:
         actor, size = self._actor, target.stat.size
         fd = self._edits.open_for_writing(actor, node)
         try:
-            if os.fstat(fd).st_size > size:
+            # The size first: some filesystems punch no hole past the end, or fill ahead of a growing file.
+            if os.fstat(fd).st_size != size:
                 self._edits.truncate(actor, node, fd, size)
             for extent in target.extents:
                 if extent_is_there(fd, extent, self._blocks):
@@ -82,8 +83,6 @@ class Restorer:
                 while data:
                     written = self._edits.write(actor, node, fd, offset, data)
                     data, offset = data[written:], offset + written
-            if os.fstat(fd).st_size != size:
-                self._edits.truncate(actor, node, fd, size)
             # Checked now as well, since the file's own mode may forbid reading it later.
             if found := content_difference(fd, target, self._blocks):
                 raise WrongContentsError(found)

@@ -65,6 +65,9 @@ class Survey:
     def leads_to_asked(self, path: bytes) -> bool:
         return not self.is_asked_for(path) and any(is_within(asked, path) for asked in self.paths)
 
+    def _was_edited(self, file: int) -> bool:
+        return any(touch.selected and touch.edits for touch in self.history.touches.get(file, ()))
+
     def _claim_missing_files(self) -> None:
         """A file that was only edited should still have its name. If not, someone else took it."""
         named = {file for names in self._names.values() for past in names.values() for file in past.seen}
@@ -72,13 +75,13 @@ class Survey:
             if file in named or verdict.is_new or self.is_in_tree(file):
                 continue
             slot = self.history.taken_slots.get(file) or self.disk.last_slot(file)
-            if slot is None or not any(touch.selected and touch.edits for touch in self.history.touches[file]):
+            if slot is None or not self._was_edited(file):
                 continue
             path = self.history.paths.get(file, slot[1])
             if slot[0] == NO_FILE or slot[1] in self._names.get(slot[0], ()):
                 self.left.append(Remark(path, "was deleted or replaced by someone else since"))
             else:
-                self._names.setdefault(slot[0], {})[slot[1]] = NameHistory(0, path, file, file, NO_FILE, (file,))
+                self._names.setdefault(slot[0], {})[slot[1]] = NameHistory(0, path, file, file, NO_FILE, (file,), file)
 
     def _merge_remade_folders(self) -> None:
         """Programs remake a deleted ~/.config at once. What it held goes into the new folder."""
@@ -142,7 +145,8 @@ class Survey:
             past, want = replace(past, original=NO_FILE), NO_FILE
             if not self.force:
                 self.left.append(Remark(path, f"was moved by someone else meanwhile; that is {KEPT}"))
-        if want == past.last == past.original:
+        # A name that ended as it began needs nothing, unless its file has edits to lose and is no longer there.
+        if want == past.last == past.original and (not self._was_edited(want) or self.is_in_tree(want)):
             return
         current = NO_FILE if folder_path is None else self.disk.occupant(folder, name)
         if want != past.original and NO_FILE not in (want, past.original):
@@ -153,9 +157,11 @@ class Survey:
         if folder_path is None and want == NO_FILE and past.last != NO_FILE and folder not in self.merged:
             self._report_lost_folder(folder, path)
         if current == want:
+            if folder_path and want == NO_FILE != past.recorded and self.is_asked_for(path):
+                self.notes.append(Remark(path, "was deleted or moved from outside; if moved, it stays there"))
             return
         self.edits[folder, name] = NameEdit(folder, name, current, want, path)
-        if not self.force and current not in past.seen and folder_path is not None:
+        if not self.force and past.is_foreign(current) and folder_path is not None:
             what = "deleted" if current == NO_FILE else "replaced"
             self.contested[folder, name] = f"was {what} by someone else since; that is {KEPT}"
 

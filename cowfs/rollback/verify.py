@@ -69,7 +69,5 @@ class Verifier:
         try:
             return difference(node, target, self._blocks)
         except PermissionError:
-            if not target.extents:
-                raise
             # The contents were read back before the mode that forbids it was set.
             return difference(node, target, self._blocks, contents=False)

@@ -12,6 +12,7 @@ from cowfs.errors import CowfsError
 from cowfs.paths import to_text
 from cowfs.runtime.channel import Channel, Message
 from cowfs.runtime.mounted import MountedSite
+from cowfs.runtime.processes import groups_of
 from cowfs.service import runs
 from cowfs.service.context import Caller
 from cowfs.service.dispatch import answer
@@ -70,7 +71,7 @@ class Control:
         inside = run != NO_RUN
         with suppress(OSError):
             inside |= bool(namespace and os.path.samestat(os.stat(f"/proc/{pid}/ns/mnt"), os.fstat(namespace.mount_fd)))
-        return Caller(uid, pid, privileged, inside, run)
+        return Caller(uid, pid, privileged, inside, run, () if privileged else groups_of(pid))
 
     def _reply(self, request: Message, caller: Caller, client: Channel) -> None:
         site, namespace = self._site, self._setting.mounter.namespace
@@ -89,6 +90,7 @@ class Control:
             return client.send({"result": self._mount_report(request)})
         if request["op"] == "end_run" and site.store.runs[request["run"]].pid != caller.pid:
             raise CowfsError("only the process that began a run can end it")
+        site.notice_lost_folders()
         result = answer(site, request, caller, lambda progress: client.send({"progress": progress}))
         if request["op"] == "status":
             report = self._mount_report({})
@@ -101,6 +103,8 @@ class Control:
     def _begin_run(self, request: Message, caller: Caller) -> Message:
         if caller.inside:
             return {"joined": True}
+        if lost := self._site.notice_lost_folders():
+            raise CowfsError(lost[0])
         run, step = runs.begin_run(self._site, request, caller)
         self._site.origins.add_run(run, step.id)
         self._site.bind_sockets()
@@ -123,13 +127,13 @@ class Control:
             for path in self._site.unreachable_sockets
         ]
         return {
-            "mounted": [to_text(folder) for folder in setting.folders],
+            "mounted": [to_text(folder) for folder in setting.folders if folder not in self._site.lost_folders()],
             "pid": os.getpid(),
             "mode": "here" if setting.here else "private",
             "rootless": not setting.mounter.is_root,
             "store": setting.store,
             "uncovered": [{"path": to_text(path), "reason": reason} for path, (_, reason) in setting.passed.items()],
-            "warnings": setting.warnings + sockets,
+            "warnings": self._site.notice_lost_folders() + setting.warnings + sockets,
         }
 
     def _unmount(self, request: Message, caller: Caller, client: Channel) -> None:

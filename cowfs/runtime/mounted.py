@@ -25,10 +25,10 @@ log = logging.getLogger(__name__)
 
 class MountedSite(Site):
     def __init__(self, setting: Setting, keeper: Channel) -> None:
+        self.setting = setting
         super().__init__(Store(setting.store, setting.store_fd), setting.volumes, setting.guards)
         self.checked_settings()
         self.store.space.fill_reserve()
-        self.setting = setting
         self.origins = Origins(self.store, here=setting.here)
         self.unreachable_sockets: list[bytes] = []
         self._keeper = keeper
@@ -113,6 +113,23 @@ class MountedSite(Site):
         changed_names = {name for _, name in traces.names}
         if any(changed_names.intersection(path.split(b"/")) for path in list(self._bound_sockets)):
             self.bind_sockets(again=True)
+
+    def lost_folders(self) -> list[bytes]:
+        return [volume.path for volume in self.volumes if not volume.is_in_place(check_path=not self.setting.here)]
+
+    def notice_lost_folders(self) -> list[str]:
+        """A line on each. The runs that are live may have changed them unrecorded."""
+        lost = [f"{to_text(path)} was deleted, moved or mounted over from outside" for path in self.lost_folders()]
+        if lost:
+            self.note_gap(f"{lost[0]}, and so no longer covered")
+        return [f"{text}, so it is no longer covered; run `cowfs unmount`, then mount again" for text in lost]
+
+    def note_gap(self, reason: str) -> None:
+        for number in self.origins.runs_with_processes():
+            with self.store.gate:
+                if run := self.store.runs.get(number):
+                    run.gap = reason
+                    self.store.runs.put(number, run)
 
     def live_runs(self) -> list[int]:
         return self.origins.live_runs()

@@ -56,6 +56,11 @@ def process_of_thread(thread: int) -> int:
     return int(rest.split()[0]) if found else thread
 
 
+def groups_of(pid: int) -> tuple[int, ...]:
+    status = dict(line.partition(b":")[::2] for line in read_proc(pid, "status", 1 << 16).splitlines())
+    return tuple(map(int, status.get(b"Gid", b"").split()[-1:] + status.get(b"Groups", b"").split()))
+
+
 def all_pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
 

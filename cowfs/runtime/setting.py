@@ -100,8 +100,8 @@ def prepare(order: Message) -> Setting:
     guards = Guards()
     guards.hide(store_path)
     freeze_installation(guards, to_bytes(order["launcher"]))
-    for point in (*coverage.volumes, *coverage.passed):
-        guards.pin(os.path.dirname(point))
+    for folder in (*coverage.volumes, *map(os.path.dirname, coverage.passed)):
+        guards.pin(folder)
     warnings = [
         *filter(None, [store_warning(store_path, mounts)]),
         *(_here_warnings(mounter) if here else ()),

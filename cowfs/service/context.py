@@ -27,6 +27,7 @@ class Caller(NamedTuple):
     privileged: bool = True
     inside: bool = False
     run: int = NO_RUN
+    groups: tuple[int, ...] = ()
     progress: Progress = Progress(lambda _: None)
 
     def require_owner(self, action: str) -> None:
@@ -90,7 +91,12 @@ class Site:
             return dict(self.areas.fds)
 
     def new_locator(self) -> Locator:
-        return Locator(self.store, self.areas, self.volumes, self.guards)
+        lost = self.lost_folders()
+        return Locator(self.store, self.areas, [one for one in self.volumes if one.path not in lost], self.guards)
+
+    def lost_folders(self) -> list[bytes]:
+        """The covered folders that are no longer in place."""
+        return []
 
     def flush_mapped_writes(self) -> None:
         """Call it without the gate."""

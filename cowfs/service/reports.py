@@ -2,6 +2,7 @@
 
 from cowfs.errors import CowfsError
 from cowfs.paths import to_text
+from cowfs.service.access import may_see
 from cowfs.service.context import Caller, Message, Site
 from cowfs.service.upkeep import space_warning
 from cowfs.store.records import Change, Op, Run, Step, StepKind, Tally
@@ -65,10 +66,15 @@ def serve_log(site: Site, request: Message, caller: Caller) -> Message:
     with store.gate:
         runs = dict(store.runs.items())
     horizon = store.journal.horizon
+    steps = [step for step in store.steps.values() if may_see(store, step, caller)]
+    partly = {number for step in steps if step.left_something and not step.undone for number in step.was_undone}
     tallies, live = dict(store.journal.tallies.items()), site.live_runs()
     return {
-        "runs": [run_report(run, live) for run in runs.values()],
-        "steps": [_step_report(step, tallies.get(step.id), runs.get(step.run)) for step in store.steps.values()],
+        "runs": [run_report(run, live) for run in runs.values() if caller.privileged or run.uid == caller.uid],
+        "steps": [
+            _step_report(step, tallies.get(step.id), runs.get(step.run)) | {"partly": step.undone and step.id in partly}
+            for step in steps
+        ],
         "marks": [
             {"name": mark.name, "time_ns": mark.time_ns, "pinned": mark.pinned}
             for mark in store.marks.values()
@@ -82,7 +88,7 @@ def serve_show(site: Site, request: Message, caller: Caller) -> Message:
     store, number = site.store, request["step"]
     with store.gate:
         step, tally = store.steps.get(number), store.journal.tallies.get(number)
-    if step is None:
+    if step is None or not may_see(store, step, caller):
         raise CowfsError(f"there is no step {number}; `cowfs log` lists them")
     changes = (
         store.journal.between(max(tally.first_seq - 1, store.journal.horizon.seq), tally.last_seq) if tally else ()

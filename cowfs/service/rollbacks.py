@@ -3,10 +3,11 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 
 from cowfs.capture.actor import Actor
 from cowfs.errors import CowfsError
-from cowfs.paths import is_within, to_bytes, to_text
+from cowfs.paths import is_within, overlaps, to_bytes, to_text
 from cowfs.rollback.apply import Applier, Traces
 from cowfs.rollback.disk import Disk
 from cowfs.rollback.history import History, read_history
@@ -14,6 +15,7 @@ from cowfs.rollback.plan import Plan, Remark
 from cowfs.rollback.planner import make_plan
 from cowfs.rollback.preflight import bytes_to_save, find_damage
 from cowfs.rollback.verify import Verifier
+from cowfs.service.access import AccessCheck, may_see
 from cowfs.service.context import Caller, Message, Site
 from cowfs.service.selection import Selection, Selector
 from cowfs.store.records import NO_RUN, Change, Step, StepKind
@@ -93,17 +95,18 @@ class _Rollback:
 
     def run(self) -> Message:
         history = self._read_history()
-        if not self._is_dry and not self._caller.privileged and history.uids - {self._caller.uid}:
-            raise CowfsError("some of these changes were made as another user, such as root; run this with sudo")
+        self._check_ownership(history)
         plan, disk = self._plan(history)
-        for path in self._selector.excluded_paths(self._selection):
-            if not self._paths or any(is_within(path, asked) or is_within(asked, path) for asked in self._paths):
-                plan.left.append(Remark(path, "is excluded, so its changes were not recorded"))
+        if not self._caller.privileged:
+            AccessCheck(self._caller).check_plan(plan, disk)
+        if plan.is_empty and not plan.left:
+            self._check_paths(history)
+        gaps = self._selector.gaps(self._selection)
+        plan.left += [gap for gap in gaps if not self._paths or any(overlaps(gap.path, one) for one in self._paths)]
         failures: dict[bytes, str] = {}
         # An undo that finds nothing to do is still recorded, so that the next one goes further back.
-        applies = not self._is_dry and (
-            not plan.is_empty or self._started or self._selection.kind is not StepKind.ROLLBACK
-        )
+        is_spent = self._selection.kind is not StepKind.ROLLBACK and set(plan.left) <= set(gaps)
+        applies = not self._is_dry and (not plan.is_empty or self._started or is_spent)
         if applies:
             failures = self._apply(plan, disk)
             plan.actions = [action for action in plan.actions if action.path not in failures]
@@ -125,6 +128,24 @@ class _Rollback:
             "step": self._started[0].id if self._started else None,
         }
 
+    def _check_ownership(self, history: History) -> None:
+        caller, steps = self._caller, self._selector.steps
+        is_all_visible = all(may_see(self._store, steps[step], caller) for step in history.steps)
+        if not caller.privileged and history.uids - {caller.uid} and not (self._is_dry and is_all_visible):
+            raise CowfsError("some of these changes were made as another user, such as root; run this with sudo")
+
+    def _check_paths(self, history: History) -> None:
+        """A mistyped path must not pass for one that needs nothing."""
+        tops = [volume.path for volume in self._site.volumes]
+        if not self._paths or any(is_within(known, path) for known in history.paths.values() for path in self._paths):
+            return
+        covered = [path for path in self._paths if any(overlaps(path, top) for top in tops)]
+        if tops and not covered:
+            raise CowfsError(f"{to_text(self._paths[0])} is not covered, so it has no history; see `cowfs status`")
+        inner = [path for path in covered if any(is_within(path, top) for top in tops)]
+        if not (any(map(self._locator.at_path, inner)) or any(map(os.path.lexists, set(self._paths) - set(inner)))):
+            raise CowfsError(f"{to_text(self._paths[0])} does not exist, and did not in that span; check the path")
+
     def _read_history(self) -> History:
         first, last = self._selection.after_seq, self._store.journal.last_seq
         self._progress.begin("reading history", last - first)
@@ -139,11 +160,19 @@ class _Rollback:
         return read_history(changes(), self._selection.includes, settled)
 
     def _plan(self, history: History) -> tuple[Plan, Disk]:
-        force = bool(self._request.get("force"))
+        selection = self._selection
+        # A time before all history only means "everything".
+        is_named = self._request.get("mark") is not None or (self._request.get("time_ns") and selection.after_seq)
+        plan_for = partial(
+            make_plan,
+            force=bool(self._request.get("force")),
+            paths=self._paths,
+            moment_ns=selection.moment_ns if is_named else None,
+        )
         while True:
             self._progress.begin("planning", 0)
             disk = Disk(self._store, self._locator)
-            plan = make_plan(history, disk, force=force, paths=self._paths)
+            plan = plan_for(history, disk)
             closed = disk.closed_folders() if disk.was_refused else []
             if not closed or self._is_dry:
                 break
@@ -160,8 +189,9 @@ class _Rollback:
                     f"{to_text(plan.paths[file])} {reason} ({len(damaged)} such files); "
                     "nothing was restored; --skip-damaged restores the rest"
                 )
-            plan = make_plan(history, disk, force=force, paths=self._paths, unusable=damaged)
+            plan = plan_for(history, disk, unusable=damaged)
         if self._is_dry:
+            plan.left = [one for one in plan.left if not any(is_within(one.path, folder.path) for folder in closed)]
             plan.notes += [
                 Remark(folder.path, "cannot be looked into yet, so this plan is incomplete") for folder in closed
             ]

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from cowfs.capture.exclusions import NOTE_INTERVAL_NS
 from cowfs.errors import CowfsError
+from cowfs.rollback.plan import Remark
+from cowfs.service.access import may_see
 from cowfs.service.context import Caller, Message, Site
 from cowfs.service.moments import check_not_collected, resolve_moment
 from cowfs.store.records import NO_RUN, Change, Step, StepKind
@@ -37,7 +39,7 @@ class Selector:
         self._tallies = dict(site.store.journal.tallies.items())
         self.steps = dict(site.store.steps.items())
         self._run = self._scope(request.get("run") or NO_RUN, caller)
-        self._is_confined = caller.inside
+        self._caller = caller
 
     def _scope(self, run: int, caller: Caller) -> int:
         if run != NO_RUN and self._store.runs.get(run) is None:
@@ -66,7 +68,7 @@ class Selector:
 
     def _step(self, number: int) -> Step:
         step = self.steps.get(number)
-        if step is None:
+        if step is None or not may_see(self._store, step, self._caller):
             raise CowfsError(f"there is no step {number}; `cowfs log` lists them")
         return step
 
@@ -77,7 +79,9 @@ class Selector:
         check_not_collected(self._store, after_seq, label)
         later = [self.steps[step] for step, tally in self._tallies.items() if tally.last_seq > after_seq]
         selection = Selection(StepKind.ROLLBACK, after_seq, moment_ns, label, scope_run=self._run)
-        spares_outside = not self._force and any(step.run != NO_RUN for step in later)
+        # Someone who uses --here with no run means their own changes.
+        had_a_run = any((run.ended_ns or moment_ns) >= moment_ns for run in self._store.runs.values())
+        spares_outside = not self._force and (had_a_run or any(step.run != NO_RUN for step in later))
         for step in later:
             if self._run not in (NO_RUN, step.run):
                 continue
@@ -89,7 +93,7 @@ class Selector:
 
     def _only(self, kind: StepKind, step: Step) -> Selection:
         if self._run not in (NO_RUN, step.run):
-            way_out = "do this from another terminal" if self._is_confined else "leave out --run"
+            way_out = "do this from another terminal" if self._caller.inside else "leave out --run"
             raise CowfsError(f"step {step.id} is not part of run {self._run}; {way_out}")
         check_not_collected(self._store, self._start_of(step), f"step {step.id}")
         # An attempt that was killed is taken back with it, which is how it resumes.
@@ -115,13 +119,23 @@ class Selector:
         candidates = [step for step in commands if not step.outside] or commands
         return next((step for step in candidates if not step.undone), None)
 
-    def excluded_paths(self, selection: Selection) -> set[bytes]:
-        """The excluded paths that were changed in the span, and so will not come back."""
-        if selection.target_step:
-            return set(self.steps[selection.target_step].excluded)
+    def gaps(self, selection: Selection) -> list[Remark]:
+        """Where changes in the span went unrecorded, and so will not be taken back."""
         steps = [step for step in self.steps.values() if self._run in (NO_RUN, step.run)]
+        runs = [run for run in self._store.runs.values() if self._run in (NO_RUN, run.id)]
+        live = self._site.live_runs()
+        runs = [run for run in runs if run.id in live or (run.ended_ns or run.started_ns) >= selection.moment_ns]
+        if selection.target_step:
+            steps = [self.steps[selection.target_step]]
+            runs = [run for run in runs if run.id == steps[0].run]
         since_ns = selection.moment_ns - NOTE_INTERVAL_NS
-        return {path for step in steps if step.excluded_ns > since_ns for path in step.excluded}
+        excluded = {path for step in steps if step.excluded_ns > since_ns for path in step.excluded}
+        gaps = [Remark(path, "is excluded, so its changes were not recorded") for path in sorted(excluded)]
+        for run in runs:
+            if run.gap or not run.covered:
+                reason = run.gap or "it had no mount"
+                gaps.append(Remark(run.cwd, f"may keep unrecorded changes of run {run.id}: {reason}"))
+        return gaps
 
     def is_whole(self, step: int, selected_changes: int) -> bool:
         return selected_changes == self._tallies[step].total if step in self._tallies else True

@@ -153,3 +153,65 @@ def test_a_restore_that_silently_did_nothing_is_caught(scene, root, monkeypatch)
     monkeypatch.setattr(Restorer, "restore", lambda *_: None)
     report = scene.rollback(seq=0)
     assert (left(scene, report), report["verified"], report["actions"]) == (["folder", "other"], False, [])
+
+
+@pytest.mark.parametrize("edit", ["delete", "by rename"])
+def test_a_name_that_ended_as_it_began_is_still_checked(scene, root, edit):
+    scene.rename("other", "away")
+    scene.rename("away", "other")
+    scene.overwrite("other", b"agent")
+    OUTSIDE_EDITS[edit](root / "other")
+    assert left(scene, scene.rollback(seq=0)) == ["other"]
+    assert left(scene, scene.rollback(seq=0, force=True)) == []
+    assert (root / "other").read_text() == "other"
+
+
+def test_an_outside_delete_of_a_remade_file_is_a_conflict(scene, root):
+    scene.unlink("other")
+    scene.create("other", b"agent")
+    (root / "other").unlink()
+    assert left(scene, scene.rollback(seq=0)) == ["other"]
+    assert not (root / "other").exists()
+
+
+def test_a_later_step_s_delete_is_a_conflict_for_only(scene, root):
+    scene.rename("other", "moved")
+    scene.begin_step()
+    scene.unlink("moved")
+    assert left(scene, scene.rollback(step=1, only=True)) == ["other"]
+    assert not (root / "other").exists()
+
+
+def test_outside_work_that_history_can_only_infer_is_named(scene, root):
+    mark = scene.mark()
+    while (root / "other").stat().st_mtime_ns <= scene.store.marks[1].time_ns:
+        (root / "other").write_text("theirs")
+    scene.overwrite("other", b"agent")
+    scene.create("folder/new")
+    (root / "folder" / "new").rename(root / "folder" / "theirs")
+    noted = {os.path.relpath(note["path"], root) for note in scene.rollback(mark=mark)["notes"]}
+    assert {"other", "folder/new"} <= noted
+    assert (root / "other").read_text() == "theirs"
+
+
+def test_an_undo_that_could_do_nothing_can_be_tried_again(scene, root):
+    scene.unlink("other")
+    (root / "other").write_text("in the way")
+    assert left(scene, scene.rollback("undo")) == ["other"]
+    (root / "other").unlink()
+    assert left(scene, scene.rollback("undo")) == []
+    assert (root / "other").read_text() == "other"
+
+
+def test_a_path_takes_in_the_hard_links_under_it(scene, root):
+    os.link(root / "other", root / "folder" / "link")
+    scene.overwrite("other", b"agent")
+    scene.rollback(seq=0, paths=[str(root / "folder")])
+    assert (root / "folder" / "link").read_text() == "other"
+
+
+@pytest.mark.parametrize(("path", "cause"), [("root/typo", "does not exist"), ("store", "not covered")])
+def test_a_path_with_no_history_is_refused(scene, root, path, cause):
+    scene.unlink("other")
+    with pytest.raises(CowfsError, match=cause):
+        scene.rollback(seq=0, paths=[str(root.parent / path)])
