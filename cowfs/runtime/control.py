@@ -143,6 +143,7 @@ class Control:
             live = self._site.live_runs()
             who = f"run {', '.join(map(str, live))} is" if live else "processes that a run left behind are"
             raise CowfsError(f"{who} still inside; wait, or `cowfs unmount --force` to let them go on unprotected")
+        self._site.note_gap("it went on after an unmount")
         result = {
             "unmounted": [to_text(folder) for folder in self._setting.folders],
             "keeper": self._keeper_pid,

@@ -40,7 +40,7 @@ def _barrier(site: Site) -> tuple[int, str]:
     for step in store.steps.values():
         if step.run in live:
             barriers.append((step.after_seq, f"the live run {step.run}"))
-    return min(barriers, default=(store.journal.last_seq, ""))
+    return min(barriers, key=lambda barrier: barrier[0], default=(store.journal.last_seq, ""))
 
 
 def _horizon_for_size(site: Site, locator: Locator, excess: float, limit_seq: int) -> int:

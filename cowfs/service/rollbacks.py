@@ -245,7 +245,7 @@ class _Rollback:
             if self._selector.is_whole(number, counts[number]):
                 undone |= {number: True} | steps[number].was_undone
         for number, flag in undone.items():
-            if steps[number].undone != flag:
+            if number in steps and steps[number].undone != flag:
                 step.was_undone[number], steps[number].undone = steps[number].undone, flag
                 self._store.steps.put(number, steps[number])
         step.finished, step.left_something = True, bool(plan.left)

@@ -1,0 +1,109 @@
+"""What an agent inside cannot reach, and what the user of a root daemon does not gain."""
+
+import pytest
+
+from tests.support.driver import assert_one_line, state
+from tests.support.scripts import SMALL_TREE
+from tests.support.tree import assert_same
+
+
+@pytest.mark.parametrize("here", [False, True], ids=["private", "here"])
+@pytest.mark.parametrize("place", ["in the covered folder", "elsewhere"])
+def test_deleting_everything_from_inside_loses_no_history(cowfs, project, home, files, place, here):
+    store = (project if place.startswith("in") else home) / "state/store"
+    agent = cowfs.with_env(COWFS_STORE=store)
+    agent("config", "set", "keep", "7d")
+    before = state(project / "docs")
+    agent.mount(project, *["--here"] * here)
+    agent("mark", "before")
+    agent.inside("rm -r docs")
+    agent.inside(f"""
+        ! cat {store}/format
+        ! sh -c 'echo "keep = 0" > {store}/settings.toml'
+        mv {store} {store}.moved || true
+        mv {store.parent} {store.parent}.moved || true
+        chmod -R 000 {store} || true
+        rm -rf {store} {store.parent} {project}/* || true
+    """)
+    assert agent.json("config", "get", "keep")["settings"] == {"keep": "7d"}
+    agent("unmount")
+    agent("fsck")
+    agent.rollback("--to", "before")
+    assert_same(before, state(project / "docs"))
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["gc --before now --yes", "unmount --force", "config set keep 1h", "purge a --yes", "mark m --pin", "undo --force"],
+)
+def test_upkeep_is_refused_inside(mounted, command):
+    mounted.inside("rm a")
+    assert_one_line(mounted.run("cowfs", *command.split(), status=1), "inside a run")
+    assert mounted.json("status")["changes"] == 1
+
+
+def test_a_run_can_look_mark_and_undo_only_its_own_steps(mounted, project):
+    mounted.inside("rm a")
+    output = mounted.inside("""
+        cowfs mark mine
+        rm b
+        cowfs log
+        cowfs diff --to mine
+        cowfs undo
+        ! cowfs rollback --run 1
+        ! cowfs rollback --step 1 --only
+        cowfs rollback --to '1 hour ago'
+    """)
+    assert "mark mine" in output
+    assert ((project / "a").exists(), (project / "b").exists()) == (False, True)
+
+
+def test_the_daemon_runs_no_code_from_the_folder_or_environment(cowfs, project, home):
+    trap = f"import os; open('{home}/ran', 'a').write(open('/proc/self/cmdline').read())\n"
+    for name in ("trio.py", "pyfuse3.py", "sitecustomize.py", "usercustomize.py", "lmdb.py"):
+        (project / name).write_text(trap)
+    cowfs.with_env(PYTHONPATH=project, PYTHONSTARTUP=project / "trio.py", PYTHONUSERBASE=project).mount(project)
+    cowfs.inside("rm trio.py")
+    cowfs("undo")
+    assert "keeper" not in ((home / "ran").read_text() if (home / "ran").exists() else "")
+    assert (project / "trio.py").exists()
+
+
+def test_a_user_cannot_redo_into_a_folder_that_root_has_closed(sudoer, cowfs, project):
+    cowfs.outside("mkdir -m 777 shared")
+    sudoer.under("sudo").mount(project)
+    sudoer.inside("echo payload > shared/job")
+    sudoer("undo")
+    (project / "shared").chmod(0o700)
+    assert_one_line(sudoer("redo", status=1), "shared", "sudo")
+    assert not (project / "shared/job").exists()
+
+
+def test_a_user_does_not_see_root_s_runs(sudoer, cowfs, project, store):
+    sudoer.outside(SMALL_TREE)
+    user = sudoer.with_env(COWFS_STORE=store)
+    sudoer.under("sudo", "env", f"COWFS_STORE={store}").mount(project)
+    cowfs.inside("mkdir -m 700 private; touch private/secret-name")
+    user.inside("rm a")
+    assert [step["id"] for step in user.json("log")["steps"]] == [2]
+    for command in (["show", "1"], ["diff", "--to", "1h"]):
+        result = user(*command, status=1)
+        assert "secret-name" not in result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("replace", ["rm -rf project; mkdir project", "mv project old; cp -a old project"])
+def test_a_covered_folder_replaced_from_outside_is_no_longer_called_covered(mounted, sandbox, project, replace):
+    mounted.at(sandbox.root).outside(f"{replace}; echo precious > project/f")
+    assert_one_line(mounted.run("rm", "f", status=1), "no longer covered", "mount again")
+    assert_one_line(mounted("mount", project, status=1), "no longer covered")
+    assert mounted.json("status")["mounted"] == []
+    assert (project / "f").exists()
+
+
+def test_a_run_that_lost_its_cover_is_partial_and_its_rollback_says_so(mounted, sandbox, project):
+    with mounted.talk_inside("sh") as shell:
+        shell.ask("true")
+        mounted.at(sandbox.root).outside("mv project old; cp -a old project")
+        shell.ask(f"rm {project}/a")
+    assert mounted.json("log")["steps"][0]["status"] == "partial"
+    assert "unrecorded" in mounted("rollback", "--run", "1", status=3).stdout
