@@ -2,30 +2,82 @@
 
 import argparse
 import os
+import threading
+from concurrent.futures import Future
 
 from cowfs.cli.output import print_json, say
-from cowfs.errors import EXIT_DONE
+from cowfs.errors import EXIT_DONE, CowfsError
 from cowfs.paths import to_text
 from cowfs.runtime.address import find_store
+from cowfs.runtime.channel import Message
 from cowfs.runtime.client import ask_daemon
 from cowfs.runtime.launch import wait_for_exit
 from cowfs.runtime.mounter import own_mount_points, remove_own_mounts
+from cowfs.runtime.processes import tagged_run
+from cowfs.runtime.rescue import end_by_force
+
+_PATIENCE_S = 5
+
+
+class _Request:
+    """Made from a thread: under --here, even finding the store can wait on a daemon that hangs."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.store = _store_as_typed(options.store)
+        self.was_here = own_mount_points(self.store)
+        self.accepted = threading.Event()
+        self.reply: Future[Message | None] = Future()
+        threading.Thread(target=self._ask, args=[options], daemon=True).start()
+
+    def _ask(self, options: argparse.Namespace) -> None:
+        try:
+            self.store = find_store(options.store)
+            self.was_here = own_mount_points(self.store)
+            request = {"op": "unmount", "force": options.force}
+            self.reply.set_result(ask_daemon(self.store, request, on_accepted=self.accepted.set))
+        except Exception as error:
+            self.reply.set_exception(error)
+
+
+def _store_as_typed(option: str | None) -> str:
+    state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
+    return os.path.abspath(os.path.expanduser(option or os.environ.get("COWFS_STORE") or f"{state}/cowfs"))
+
+
+def _refuse_inside(store: str) -> None:
+    if tagged_run(store, os.getpid()):
+        raise CowfsError("unmount is refused inside a run; leave it, or use another terminal")
+
+
+def _await_reply(request: _Request, *, force: bool) -> Message | None:
+    try:
+        return request.reply.result(_PATIENCE_S)
+    except TimeoutError:
+        if not force and request.accepted.is_set():
+            # It is at work, on a long rollback perhaps.
+            return request.reply.result()
+    _refuse_inside(request.store)
+    if not force:
+        raise CowfsError("the daemon does not answer; try again, or `cowfs unmount --force` to end it")
+    end_by_force(request.store)
+    return {"unmounted": []}
 
 
 def main(options: argparse.Namespace) -> int:
-    store = find_store(options.store)
-    was_here = own_mount_points(store)
-    reply = ask_daemon(store, {"op": "unmount", "force": options.force})
-    if reply:
+    request = _Request(options)
+    reply = _await_reply(request, force=options.force)
+    if reply and "keeper" in reply:
         wait_for_exit(reply["keeper"])
     # Left only if the keeper was killed too.
-    remove_own_mounts(store, by_syscall=os.geteuid() == 0)
-    folders = (reply and reply["unmounted"]) or sorted(set(map(to_text, was_here)))
+    if own_mount_points(request.store):
+        _refuse_inside(request.store)
+        remove_own_mounts(request.store, by_syscall=os.geteuid() == 0)
+    folders = (reply and reply["unmounted"]) or sorted(set(map(to_text, request.was_here)))
     if options.json:
         print_json({"unmounted": folders})
     elif folders:
         say(f"Unmounted {', '.join(folders)}. The history stays, and rollback still works.")
-        if was_here:
+        if request.was_here:
             say("A shell that is in one of these folders must `cd` to it again.")
     else:
         say("Unmounted." if reply else "Nothing is mounted.")

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 
 from cowfs.errors import CowfsError
 from cowfs.runtime.address import connect
@@ -11,6 +11,8 @@ from cowfs.store.folder import StoreBusyError
 
 _BUSY_WAIT_S = 30
 _BUSY_POLL_S = 0.05
+_MAX_ATTEMPTS = 5
+_REPEATABLE = frozenset({"status", "log", "show", "mount", "namespace", "end_run", "unmount"})
 
 
 class DaemonLostError(CowfsError):
@@ -21,28 +23,54 @@ def _ignore(_: Message) -> None:
     pass
 
 
-def ask_daemon(store: str, request: Message, on_progress: Callable[[Message], None] = _ignore) -> Message | None:
+def ask_daemon(
+    store: str,
+    request: Message,
+    on_progress: Callable[[Message], None] = _ignore,
+    on_accepted: Callable[[], None] = lambda: None,
+) -> Message | None:
     """None if no daemon serves the store. Descriptors that came with the answer are under "fds"."""
-    channel = connect(store)
-    if channel is None:
-        return None
-    with closing(channel):
-        try:
-            channel.send(request)
-        except ConnectionError:
+    # If a daemon ends without an answer, the keeper starts another, or else the next connection is refused.
+    for _ in range(_MAX_ATTEMPTS):
+        channel = connect(store)
+        if channel is None:
             return None
-        was_accepted = False
-        while (message := channel.receive()) is not None:
-            was_accepted = True
-            if "result" in message:
-                result: Message = message["result"]
-                return result | {"fds": channel.take_fds()} if channel.fds else result
-            if "progress" in message:
-                on_progress(message["progress"])
-    if not was_accepted:
-        # It was just shutting down.
-        return None
-    raise DaemonLostError(f"the daemon ended before it answered (see {store}/daemon.log); run the command again")
+        with closing(channel):
+            with suppress(ConnectionError):
+                channel.send(request)
+            was_accepted = False
+            while (message := channel.receive()) is not None:
+                was_accepted = True
+                on_accepted()
+                if "result" in message:
+                    result: Message = message["result"]
+                    return result | {"fds": channel.take_fds()} if channel.fds else result
+                if "progress" in message:
+                    on_progress(message["progress"])
+        if was_accepted and request["op"] not in _REPEATABLE and not request.get("dry_run"):
+            break
+    way_out = "run the command again"
+    if request.get("kind") in ("undo", "redo"):
+        # One that had finished would go a step further.
+        way_out += " unless `cowfs log` shows that it finished"
+    raise DaemonLostError(f"the daemon ended before it answered (see {store}/daemon.log); {way_out}")
+
+
+def _refuse_dead_mounts(store: str) -> None:
+    """Behind them every file would seem to be gone."""
+    # Imported late, like the store's libraries.
+    from cowfs.runtime.mounter import own_mount_points
+
+    if own_mount_points(store) and not is_served(store):
+        raise CowfsError(
+            "cowfs was killed, and its folders refuse all access; mount them again as before, or `cowfs unmount`"
+        )
+
+
+def is_served(store: str) -> bool:
+    if channel := connect(store):
+        channel.close()
+    return channel is not None
 
 
 def ask(store: str, request: Message, on_progress: Callable[[Message], None] = _ignore) -> Message:
@@ -51,6 +79,7 @@ def ask(store: str, request: Message, on_progress: Callable[[Message], None] = _
         # Imported late: with a daemon to ask, a command needs none of the store's libraries.
         from cowfs.service.dispatch import answer_unmounted
 
+        _refuse_dead_mounts(store)
         try:
             return answer_unmounted(store, request, on_progress)
         except StoreBusyError:

@@ -17,6 +17,7 @@ from cowfs.fuse.session import Session
 from cowfs.runtime.channel import Channel
 from cowfs.runtime.control import Control
 from cowfs.runtime.mounted import MountedSite
+from cowfs.runtime.rescue import DAEMON_NAME, FORCE_SIGNAL
 from cowfs.runtime.setting import Setting
 
 log = logging.getLogger(__name__)
@@ -75,9 +76,9 @@ def _die(keeper: Channel, error: BaseException) -> NoReturn:
 def run_daemon(setting: Setting, keeper: Channel) -> NoReturn:
     """Runs in a fork of the keeper."""
     try:
-        setproctitle("cowfs-daemon")
+        setproctitle(DAEMON_NAME)
         os.dup2(0, 1)
-        for number in (signal.SIGINT, signal.SIGHUP):
+        for number in (signal.SIGINT, signal.SIGHUP, signal.SIGALRM, FORCE_SIGNAL):
             signal.signal(number, signal.SIG_IGN)
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         # Requests make no cycles, and a collection would copy the pages shared with the keeper.

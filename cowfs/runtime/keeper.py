@@ -6,6 +6,7 @@ so that writes fail instead of passing unrecorded.
 
 import json
 import logging
+import math
 import os
 import resource
 import select
@@ -22,6 +23,8 @@ from cowfs.paths import to_bytes
 from cowfs.runtime.channel import Channel, Message
 from cowfs.runtime.daemon import run_daemon
 from cowfs.runtime.isolation import isolate_from_files
+from cowfs.runtime.processes import read_process, tagged_run
+from cowfs.runtime.rescue import FORCE_SIGNAL, KEEPER_NAME
 from cowfs.runtime.setting import Setting, prepare
 from cowfs.store.folder import StoreBusyError
 
@@ -29,6 +32,12 @@ log = logging.getLogger(__name__)
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _STOP_WAIT_S = 30
+_WATCH_INTERVAL_S = 0.5
+_START_ATTEMPTS = 3
+
+
+class _DiedStartingError(CowfsError):
+    """Killed, perhaps, so another try may work."""
 
 
 class Keeper:
@@ -36,29 +45,41 @@ class Keeper:
         self._setting = setting
         self._mounter = setting.mounter
         self._daemon_pid = 0
+        self._kill_at = math.inf
         self._is_stopping = False
-        self._has_started = False
+        self._uncovers = setting.here
+        self._is_watching = False
+        signal.signal(signal.SIGALRM, self._watch)
 
     def start_daemon(self) -> Channel:
         """Returns once the folders are covered."""
-        if self._has_started and not self._mounter.can_bind:
-            # fusermount3 cannot mount over a dead mount.
-            self._mounter.uncover()
         ours, theirs = Channel.pair()
         self._daemon_pid = os.fork()
         if self._daemon_pid == 0:
             ours.close()
             run_daemon(self._setting, theirs)
         theirs.close()
+        signal.setitimer(signal.ITIMER_REAL, _WATCH_INTERVAL_S, _WATCH_INTERVAL_S)
         try:
             if not self._serve(ours, until="ready"):
-                raise CowfsError(f"the daemon died as it started; see {self._setting.store}/daemon.log")
+                raise _DiedStartingError(f"the daemon died as it started; see {self._setting.store}/daemon.log")
         except CowfsError:
             ours.close()
             self._reap()
             raise
-        self._has_started = True
         return ours
+
+    def _watch(self, *_: object) -> None:
+        """Runs on a timer: no event tells of a daemon that is half dead, and we may be waiting on its mount too."""
+        if not self._daemon_pid or self._is_watching:
+            return
+        self._is_watching = True
+        with suppress(OSError):
+            if time.monotonic() > self._kill_at:
+                os.kill(self._daemon_pid, signal.SIGKILL)
+            if (daemon := read_process(self._daemon_pid)) and daemon.is_zombie:
+                self._mounter.abort_connections()
+        self._is_watching = False
 
     def _serve(self, daemon: Channel, until: str) -> bool:
         """False if the daemon ended first."""
@@ -95,19 +116,25 @@ class Keeper:
                 self._mounter.uncover()
 
     def _reap(self) -> None:
-        pid, self._daemon_pid = self._daemon_pid, 0
-        deadline = time.monotonic() + _STOP_WAIT_S
-        while not os.waitpid(pid, os.WNOHANG)[0] and time.monotonic() < deadline:
-            time.sleep(0.005)
+        """Wait until the daemon is wholly gone, for two must never have the store open."""
+        self._kill_at = min(self._kill_at, time.monotonic() + _STOP_WAIT_S)
+        os.waitid(os.P_PID, self._daemon_pid, os.WEXITED | os.WNOWAIT)
+        pid, self._daemon_pid, self._kill_at = self._daemon_pid, 0, math.inf
+        os.waitpid(pid, 0)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        self._mounter.drop_connections()
 
-    def _on_stop_signal(self, *_: object) -> None:
+    def _on_stop_signal(self, number: int, _: object) -> None:
         self._is_stopping = True
+        self._uncovers |= number == FORCE_SIGNAL
         if not self._daemon_pid:
             self.finish()
-        os.kill(self._daemon_pid, signal.SIGTERM)
+        self._kill_at = min(self._kill_at, time.monotonic() + _STOP_WAIT_S)
+        os.kill(self._daemon_pid, signal.SIGKILL if number == FORCE_SIGNAL else signal.SIGTERM)
+        os.kill(self._daemon_pid, signal.SIGCONT)
 
     def keep(self, daemon: Channel) -> NoReturn:
-        for number in _STOP_SIGNALS:
+        for number in (*_STOP_SIGNALS, FORCE_SIGNAL):
             signal.signal(number, self._on_stop_signal)
         while True:
             with closing(daemon):
@@ -125,11 +152,23 @@ class Keeper:
             if waits:
                 select.select(self._setting.listeners, [], [])
             try:
-                return self.start_daemon()
+                return self._start_again()
             except CowfsError as error:
                 log.error("cannot start a new daemon: %s", error)
                 self._answer_alone(error)
                 waits = True
+
+    def _start_again(self, attempts: int = _START_ATTEMPTS) -> Channel:
+        with suppress(OSError):
+            self._mounter.thin_out_dead_mounts()
+        try:
+            return self.start_daemon()
+        except CowfsError as error:
+            if self._is_stopping:
+                self.finish()
+            if attempts == 1 or not isinstance(error, _DiedStartingError):
+                raise
+        return self._start_again(attempts - 1)
 
     def _answer_alone(self, error: CowfsError) -> None:
         """With no daemon, only `unmount` can be served."""
@@ -140,8 +179,10 @@ class Keeper:
             ):
                 client.connection.settimeout(2)
                 request = client.receive() or {}
-                if request.get("op") != "unmount" or client.peer()[1] not in (0, os.geteuid()):
-                    client.send_error(CowfsError(f"{error}; or `cowfs unmount`"))
+                pid, uid = client.peer()
+                may_unmount = uid in (0, os.geteuid(), self._setting.user) and not tagged_run(self._setting.store, pid)
+                if request.get("op") != "unmount" or not may_unmount:
+                    client.send_error(CowfsError(f"{error}; or `cowfs unmount` from outside"))
                     continue
                 self._mounter.uncover()
                 client.send({"result": {"unmounted": [], "keeper": os.getpid()}})
@@ -149,7 +190,7 @@ class Keeper:
 
     def finish(self) -> NoReturn:
         """In a private namespace the dead mounts stay, since whoever is still inside was not asked."""
-        if self._setting.here:
+        if self._uncovers:
             with suppress(OSError, CowfsError):
                 self._mounter.uncover()
         os._exit(0)
@@ -173,7 +214,7 @@ def main() -> NoReturn:
         setting = prepare(order)
         os.chdir("/")
         # So that an agent's `pkill python` misses us.
-        setproctitle("cowfs-keeper")
+        setproctitle(KEEPER_NAME)
         isolate_from_files(setting.store_fd)
         keeper = Keeper(setting)
         daemon = keeper.start_daemon()

@@ -11,17 +11,32 @@ from cowfs import linux
 from cowfs.errors import CowfsError
 from cowfs.paths import to_text
 from cowfs.runtime.address import sudo_user
+from cowfs.runtime.client import is_served
+from cowfs.runtime.mounter import own_mount_points
+from cowfs.runtime.pause import run_processes
 from cowfs.runtime.processes import is_alive
 from cowfs.runtime.python import python_command
 from cowfs.store.folder import StoreBusyError
 
 _EXIT_WAIT_S = 30
+_MAX_NAMED_PROCESSES = 4
+
+
+def _refuse_to_expose_runs(store: str) -> None:
+    """A new mount begins by removing dead ones, which alone keep a live run from writing unrecorded."""
+    if own_mount_points(store) and not is_served(store) and (left := run_processes(store)):
+        names = ", ".join(f"{to_text(process.name)} ({process.pid})" for process in left[:_MAX_NAMED_PROCESSES])
+        raise CowfsError(
+            f"cowfs was killed, and a run is still inside: {names}; "
+            "end it, or `cowfs unmount` from outside to let it go on unprotected"
+        )
 
 
 def start_keeper(
     store: str, paths: list[str], *, here: bool = False, temporary: bool = False, foreground: bool = False
 ) -> "subprocess.Popen[bytes]":
     """Returns once the paths are covered."""
+    _refuse_to_expose_runs(store)
     user = sudo_user()
     order = {
         "store": store,

@@ -7,11 +7,13 @@ from contextlib import suppress
 from cowfs import linux
 from cowfs.errors import CowfsError
 from cowfs.mount_table import Mount, read_mounts
-from cowfs.paths import to_text
+from cowfs.paths import is_within, to_text
+from cowfs.runtime import connections
 from cowfs.runtime.address import store_tag
 from cowfs.runtime.coverage import FSTYPE
 from cowfs.runtime.fusermount import DEVICE, Fusermount, others_may_be_allowed
 from cowfs.runtime.namespace import Namespace, create_namespace, in_child, step_to_allow_user_namespaces
+from cowfs.runtime.pause import Pause
 
 _KEPT_FLAGS = {
     b"ro": linux.MS_RDONLY,
@@ -46,6 +48,16 @@ def remove_own_mounts(store: str, *, by_syscall: bool) -> None:
             raise CowfsError(f"cannot unmount {to_text(top)}; run this with sudo")
 
 
+def _thin_out_dead_mounts(store: str) -> None:
+    """Leave only the lowest on each covered folder, which keeps the real files out of reach throughout."""
+    points, source = own_mount_points(store), store_tag(store).encode()
+    for top in {point for point in points if not any(point != other and is_within(point, other) for other in points)}:
+        stack = [mount.source for mount in read_mounts() if mount.point == top]
+        while stack[-2:] == [source, source]:
+            detach(top)
+            stack.pop()
+
+
 class Mounter:
     """Used from one single-threaded process, since it forks."""
 
@@ -58,6 +70,10 @@ class Mounter:
         if here and others_may_be_allowed():
             self._options += ",allow_other"
         self.namespace = None if here else self._create_namespace()
+        self._pause = Pause(store)
+        self._control_fd = connections.open_control()
+        # Copies of the daemon's connections, kept only if there is no other way to end them.
+        self._device_fds: list[int] = []
 
     @property
     def can_bind(self) -> bool:
@@ -85,13 +101,19 @@ class Mounter:
 
     def cover(self, path: bytes, backing: Mount, serve: Callable[[int], None]) -> None:
         """Mount over `path`, and over a dead mount if one is there. `serve` gets a copy of the connection."""
+
+        def keep_and_serve(fd: int) -> None:
+            if self._control_fd is None:
+                self._device_fds.append(os.dup(fd))
+            serve(fd)
+
         try:
             if self._fusermount is None:
-                self._cover_as_root(path, backing, serve)
+                self._cover_as_root(path, backing, keep_and_serve)
             elif self._here:
-                self._connect(self._fusermount, path, backing, serve)
+                self._cover_in_place(self._fusermount, path, backing, keep_and_serve)
             else:
-                self._cover_through_staging(self._fusermount, path, backing, serve)
+                self._cover_through_staging(self._fusermount, path, backing, keep_and_serve)
         except OSError as error:
             way_out = _CAPABILITY_WAY_OUT if self.is_root else "try --here, or sudo"
             raise CowfsError(f"cannot mount on {to_text(path)}: {error.strerror}; {way_out}") from None
@@ -114,6 +136,16 @@ class Mounter:
             serve(fd)
         finally:
             os.close(fd)
+
+    def _cover_in_place(
+        self, fusermount: Fusermount, path: bytes, backing: Mount, serve: Callable[[int], None]
+    ) -> None:
+        """fusermount3 cannot mount over a dead mount, so the runs stand still until the folder is covered again."""
+        if path in own_mount_points(self._store):
+            self._pause.begin()
+            fusermount.unmount(path)
+        self._connect(fusermount, path, backing, serve)
+        self._pause.end()
 
     def _cover_through_staging(
         self, fusermount: Fusermount, path: bytes, backing: Mount, serve: Callable[[int], None]
@@ -154,4 +186,22 @@ class Mounter:
         self._inside(lambda: detach(path))
 
     def uncover(self) -> None:
-        self._inside(lambda: remove_own_mounts(self._store, by_syscall=self.can_bind))
+        try:
+            self._inside(lambda: remove_own_mounts(self._store, by_syscall=self.can_bind))
+        finally:
+            self._pause.end()
+
+    def abort_connections(self) -> None:
+        """Fail every request that waits for a killed daemon."""
+        if (control_fd := self._control_fd) is not None:
+            self._inside(lambda: connections.abort(control_fd, connections.mounted_connections(self._store)))
+        for fd in self._device_fds:
+            connections.refuse_waiting_requests(fd)
+
+    def drop_connections(self) -> None:
+        while self._device_fds:
+            os.close(self._device_fds.pop())
+
+    def thin_out_dead_mounts(self) -> None:
+        if self.can_bind:
+            self._inside(lambda: _thin_out_dead_mounts(self._store))
