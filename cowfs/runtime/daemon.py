@@ -12,6 +12,7 @@ from typing import NoReturn
 import trio
 from setproctitle import setproctitle
 
+from cowfs.capture.gaps import note_orderly_end
 from cowfs.errors import CowfsError
 from cowfs.fuse.session import Session
 from cowfs.runtime.channel import Channel
@@ -57,6 +58,7 @@ class Daemon:
         self._site.store.gate.acquire()
         try:
             self._site.close()
+            note_orderly_end(self._site.setting.store_fd)
             with suppress(OSError):
                 say_goodbye()
             self._keeper.send({"op": "stopped"})

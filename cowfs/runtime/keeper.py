@@ -18,6 +18,7 @@ from typing import NoReturn
 
 from setproctitle import setproctitle
 
+from cowfs.capture.gaps import note_covering, note_orderly_end
 from cowfs.errors import CowfsError
 from cowfs.paths import to_bytes
 from cowfs.runtime.channel import Channel, Message
@@ -49,6 +50,7 @@ class Keeper:
         self._is_stopping = False
         self._uncovers = setting.here
         self._is_watching = False
+        self._note_fd: int | None = None
         signal.signal(signal.SIGALRM, self._watch)
 
     def start_daemon(self) -> Channel:
@@ -99,6 +101,7 @@ class Keeper:
     def _obey(self, request: Message, daemon: Channel) -> None:
         match request["op"]:
             case "cover":
+                self._note_covering()
                 volume = self._setting.volumes[request["volume"]]
                 self._mounter.cover(volume.path, volume.mount, lambda fd: daemon.send({"done": False}, [fd]))
             case "let_through":
@@ -114,6 +117,15 @@ class Keeper:
             case "uncover":
                 self._is_stopping = True
                 self._mounter.uncover()
+
+    def _note_covering(self) -> None:
+        """Only now, when the daemon has dealt with the note of an earlier mount."""
+        if self._note_fd is None:
+            try:
+                self._note_fd = note_covering(self._setting.store_fd, [volume.path for volume in self._setting.volumes])
+            except OSError as error:
+                # A full disk must not stand in the way of deleting, or of a rollback.
+                log.warning("a power loss would go unnoticed: %s", error)
 
     def _reap(self) -> None:
         """Wait until the daemon is wholly gone, for two must never have the store open."""
@@ -193,7 +205,20 @@ class Keeper:
         if self._uncovers:
             with suppress(OSError, CowfsError):
                 self._mounter.uncover()
+        if self._note_fd is not None and os.fstat(self._note_fd).st_nlink:
+            # The last daemon was killed, and left its log unsynced.
+            with suppress(OSError):
+                _sync_log(self._setting.store_fd)
+                note_orderly_end(self._setting.store_fd)
         os._exit(0)
+
+
+def _sync_log(store_fd: int) -> None:
+    folder = f"/proc/self/fd/{store_fd}/log"
+    for name in (*os.listdir(folder), "."):
+        fd = os.open(f"{folder}/{name}", os.O_RDONLY)
+        os.fsync(fd)
+        os.close(fd)
 
 
 def _report(message: Message) -> None:
