@@ -1,0 +1,41 @@
+"""A rollback, undo or redo that is killed halfway, and run again."""
+
+import os
+
+import pytest
+
+from tests.faults.crash_campaign import visible_state
+from tests.faults.crash_helpers import kill
+from tests.support.tree import assert_same
+
+pytestmark = pytest.mark.timeout(120)
+
+FILES = 600
+COMMANDS = {"rollback": ["rollback", "--to", "before"], "undo": ["undo"], "redo": ["redo"]}
+
+
+@pytest.mark.parametrize("kind", COMMANDS)
+@pytest.mark.parametrize(("way", "is_mounted"), [("root", True), ("user", False)], indirect=["way"])
+def test_it_resumes(way, is_mounted, kind, project):
+    cowfs = way.cowfs
+    cowfs.outside(f"mkdir locked; cd locked; for n in $(seq {FILES}); do echo $n > $n; done; chmod 555 .")
+    expected = visible_state(project)
+    way.mount(project)
+    cowfs("mark", "before")
+    cowfs.run("perl", "-e", 'chmod 0755, "locked"; rename $_, "$_.moved" for <locked/*>; chmod 0555, "locked"')
+    if kind == "redo":
+        expected = visible_state(project)
+        cowfs("undo")
+    daemon = way.daemon()
+    if not is_mounted:
+        cowfs("unmount")
+    names = set(os.listdir(project / "locked"))
+    with cowfs.talk("cowfs", *COMMANDS[kind], "--yes") as command:
+        while set(os.listdir(project / "locked")) == names:
+            assert command.process.poll() is None
+        kill(daemon if is_mounted else command.process.pid)
+        if is_mounted:
+            command.expect("run the command again")
+    assert visible_state(project) != expected, "it had finished already"
+    assert cowfs.json(*COMMANDS[kind])["verified"]
+    assert_same(expected, visible_state(project))
