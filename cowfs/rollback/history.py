@@ -11,6 +11,8 @@ from cowfs.store.records import NO_FILE, Change, Entry, Image, Op, Slot
 
 _CONTENT_OPS = frozenset({Op.WRITE, Op.APPEND, Op.TRUNCATE})
 _EDIT_OPS = _CONTENT_OPS | {Op.CHMOD, Op.CHOWN, Op.UTIMES, Op.XATTR}
+_MAX_JOINED_EXTENTS = 64
+_SMALL = 8
 
 
 class Touch(Struct, gc=False):
@@ -30,6 +32,26 @@ class Touch(Struct, gc=False):
     def edits(self) -> bool:
         """False if the change only moved names."""
         return self.op in _EDIT_OPS
+
+    def absorb(self, image: Image, op: Op) -> bool:
+        """Take in the next change, if nothing came between and nothing that a plan needs would be lost."""
+        own = self.image
+        if image.before is None or own.after != image.before or own.unsaved or image.unsaved:
+            return False
+        if own.xattrs != own.xattrs_after or image.xattrs != image.xattrs_after:
+            return False
+        if len(own.extents) + len(image.extents) > _MAX_JOINED_EXTENTS:
+            return False
+        own.after = image.after
+        if own.before is not None:
+            own.extents += image.extents
+            own.link_target = own.link_target or image.link_target
+            own.digest = own.digest if self.edits_contents else image.digest
+            if own.xattrs is None:
+                own.xattrs = own.xattrs_after = image.xattrs
+        if op in _CONTENT_OPS or not self.edits:
+            self.op = op
+        return True
 
 
 class NameHistory(Struct, gc=False):
@@ -53,7 +75,9 @@ class NameHistory(Struct, gc=False):
             self.latest_foreign = entry.before
         seen = self.seen if isinstance(self.seen, set) else set(self.seen)
         seen.update((entry.before, entry.after))
-        self.seen, self.last, self.recorded, self.disturbed = seen, entry.after, entry.after, False
+        # A small set takes four times the memory of a tuple.
+        self.seen = seen if len(seen) > _SMALL else tuple(seen)
+        self.last, self.recorded, self.disturbed = entry.after, entry.after, False
 
     def merged(self, other: "NameHistory") -> "NameHistory":
         first, second = sorted((self, other), key=lambda history: history.first_seq)
@@ -75,8 +99,13 @@ class History:
 
 
 def read_history(
-    changes: Iterable[tuple[int, Change]], is_selected: Callable[[Change], bool], settled_steps: set[int]
+    changes: Iterable[tuple[int, Change]],
+    is_selected: Callable[[Change], bool],
+    settled_steps: set[int],
+    *,
+    selects_all: bool = False,
 ) -> History:
+    """With `selects_all`, no state between two changes can matter, so a file's changes are joined to save memory."""
     history = History()
     for seq, change in changes:
         selected = is_selected(change)
@@ -88,6 +117,8 @@ def read_history(
                     continue
                 touches = history.touches[image.file] = []
                 history.paths[image.file] = _path_of(image.file, change)
+            elif selects_all and touches[-1].absorb(image, change.op):
+                continue
             touches.append(Touch(image, change.op, selected, settled))
         if selected:
             _add_selected(history, seq, change)

@@ -157,7 +157,8 @@ class _Rollback:
 
         steps = self._selector.steps.values()
         settled = {step.id for step in steps if step.undone or step.kind is not StepKind.COMMAND}
-        return read_history(changes(), self._selection.includes, settled)
+        selects_all = self._selection.is_total and not self._started
+        return read_history(changes(), self._selection.includes, settled, selects_all=selects_all)
 
     def _plan(self, history: History) -> tuple[Plan, Disk]:
         selection = self._selection

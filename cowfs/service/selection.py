@@ -23,6 +23,8 @@ class Selection:
     target_step: int = 0
     # Changes made outside any run under `--here`, which stay.
     outside_changes: int = 0
+    # Whether every change since `after_seq` is selected.
+    is_total: bool = False
 
     def includes(self, change: Change) -> bool:
         return change.step in self.steps
@@ -89,6 +91,7 @@ class Selector:
                 selection.outside_changes += self._tallies[step.id].total
             else:
                 selection.steps.add(step.id)
+        selection.is_total = len(selection.steps) == len(later)
         return selection
 
     def _only(self, kind: StepKind, step: Step) -> Selection:
@@ -99,7 +102,9 @@ class Selector:
         # An attempt that was killed is taken back with it, which is how it resumes.
         attempts = {other.id for other in self.steps.values() if other.target_step == step.id and not other.finished}
         label = f"before step {step.id}, which alone is taken back"
-        return Selection(kind, self._start_of(step), step.started_ns, label, {step.id, *attempts}, step.run, step.id)
+        start, steps = self._start_of(step), {step.id, *attempts}
+        is_total = all(number in steps for number, tally in self._tallies.items() if tally.last_seq > start)
+        return Selection(kind, start, step.started_ns, label, steps, step.run, step.id, is_total=is_total)
 
     def _next(self, kind: StepKind) -> Step | None:
         steps = [step for step in reversed(self.steps.values()) if self._run in (NO_RUN, step.run)]

@@ -1,6 +1,7 @@
 """Any history, travelled in any order, gives the tree that an independent snapshot saw."""
 
 import os
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -104,3 +105,52 @@ def test_a_tangled_partial_rollback_destroys_nothing(scene, seed, force):
     for mark, tree in ((last, end), (first, start)):
         assert_clean(scene.rollback(mark=mark))
         assert_same(tree, scene.snapshot())
+
+
+def edit_from_outside(root, random):
+    """Leaves bytes that occur nowhere else, and returns them."""
+    folders = [Path(folder) for folder, _, _ in os.walk(root)]
+    files = [path for folder in folders for path in folder.iterdir() if path.is_file() and not path.is_symlink()]
+    text, fresh = b"theirs %d." % random.getrandbits(60), random.choice(folders) / random.choice("abcdx")
+    choice = random.randrange(3) if files else 0
+    if choice == 0 and not os.path.lexists(fresh):
+        fresh.write_bytes(text)
+    elif choice == 1:
+        with open(random.choice(files), "ab") as file:
+            file.write(text)
+    elif choice == 2:
+        (root / "draft").write_bytes(text)
+        (root / "draft").rename(random.choice(files))
+    return text
+
+
+def survivors(root, texts):
+    files = [path for path in root.rglob("*") if path.is_file() and not path.is_symlink()]
+    return {text for path in files for text in texts if text in path.read_bytes()}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("force", [False, True])
+def test_outside_edits_are_never_destroyed_or_passed_over(scene, seed, force):
+    random, root = Random(seed), scene.root / "one"
+    start, first, texts = scene.snapshot("one"), scene.mark(), []
+    for _ in range(3):
+        work(scene, random, "one/")
+    for _ in range(random.randrange(1, 4)):
+        texts.append(edit_from_outside(root, random))
+    theirs, end = survivors(root, texts), scene.snapshot()
+    report = scene.rollback(mark=first, force=force)
+    assert force or survivors(scene.root, texts) == theirs
+    if not report["left"]:
+        # What differs with nothing named must be a file of theirs, or a folder that holds one.
+        now = scene.snapshot("one")
+        for path in start.keys() - {b"."}:
+            real = root / os.fsdecode(path)
+            is_theirs = real.is_file() and any(text in real.read_bytes() for text in texts)
+            ignored = {"links": None, "link_group": None} | ({"mtime_ns": None} if real.is_dir() else {})
+            assert is_theirs or now[path] | ignored == start[path] | ignored
+    if report["applied"]:
+        redone = scene.rollback("redo")
+        assert survivors(scene.root, texts) == theirs
+        if not redone["left"]:
+            assert_same(end, scene.snapshot())
