@@ -126,7 +126,8 @@ def _file_text(store_fd: int) -> str:
         text = codecs.utf_16_decode(data, "strict", True)[0]
     else:
         text = data.removeprefix(codecs.BOM_UTF8).decode()
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    # Text pasted from a web page brings no-break spaces.
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
 
 
 def read_settings(store_fd: int, store_path: str) -> Settings:

@@ -21,6 +21,7 @@ def store(tmp_path):
         CLEAN.encode(),
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        CLEAN.replace(" = ", "\xa0=\xa0").encode(),
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "  \n\n  ").encode(),
         CLEAN.replace("keep", "Keep").replace("every", "EVERY").replace("max_size", "max-size").encode(),

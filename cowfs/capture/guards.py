@@ -32,12 +32,15 @@ class Guards:
     hidden: set[InodeKey] = field(default_factory=set)
     levels: dict[InodeKey, Guard] = field(default_factory=dict)
 
+    frozen_paths: set[bytes] = field(default_factory=set)
+
     def hide(self, path: bytes) -> None:
         self.hidden.add(_key(path))
         self.pin(os.path.dirname(path))
 
     def freeze(self, path: bytes) -> None:
         self.levels[_key(path)] = Guard.FROZEN
+        self.frozen_paths.add(path)
         self.pin(os.path.dirname(path))
 
     def pin(self, path: bytes) -> None:

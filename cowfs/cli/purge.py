@@ -7,13 +7,11 @@ import os
 import sys
 
 from cowfs.cli.arguments import real_paths
-from cowfs.cli.confirm import ask_yes, require_consent
-from cowfs.cli.output import complain, counted, print_json, say
+from cowfs.cli.confirm import drop_history, require_consent
+from cowfs.cli.output import counted, say
 from cowfs.errors import EXIT_DONE, EXIT_LEFT, UsageError
 from cowfs.paths import to_text
-from cowfs.runtime.address import find_store
 from cowfs.runtime.channel import Message
-from cowfs.runtime.client import ask
 
 MIN_SECRET_BYTES = 6
 MAX_SECRET_BYTES = 4096
@@ -47,13 +45,6 @@ def main(options: argparse.Namespace) -> int:
     if not options.paths and not options.secret:
         raise UsageError("say what to purge: a PATH, or --secret to be asked for the text")
     require_consent(options)
-    store = find_store(options.store)
     request = {"op": "purge", "paths": real_paths(options.paths), "text": _read_secret() if options.secret else None}
-    if not (options.yes or options.dry_run):
-        _show(ask(store, request | {"dry_run": True}))
-        ask_yes("No rollback will bring them back. Go ahead?")
-    report = ask(store, request | {"dry_run": options.dry_run})
-    (print_json if options.json else _show)(report)
-    for warning in report["warnings"]:
-        complain(warning)
+    report = drop_history(options, request, _show, asks=True)
     return EXIT_LEFT if report["warnings"] else EXIT_DONE

@@ -85,7 +85,7 @@ class Control:
         if request["op"] == "namespace":
             if not caller.privileged:
                 raise CowfsError("only root can enter this namespace; use sudo")
-            return client.send({"result": {}}, namespace.fds if namespace else ())
+            return client.send({"result": {"masks": site.masks()}}, namespace.fds if namespace else ())
         if request["op"] == "mount":
             return client.send({"result": self._mount_report(request)})
         if request["op"] == "end_run" and site.store.runs[request["run"]].pid != caller.pid:
@@ -113,6 +113,7 @@ class Control:
             "run": run.id,
             "step": step.id,
             "private": private,
+            "may_mask": caller.privileged and self._setting.mounter.can_bind,
             "needs_sudo": private and not caller.privileged,
             "cwd_covered": run.cwd_covered,
         }

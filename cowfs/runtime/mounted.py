@@ -9,7 +9,7 @@ from cowfs.capture.guards import InodeKey
 from cowfs.capture.tree import Tree
 from cowfs.errors import CowfsError
 from cowfs.fuse.session import Session
-from cowfs.paths import to_text
+from cowfs.paths import ancestors, is_within, to_text
 from cowfs.rollback.apply import Traces
 from cowfs.runtime.channel import Channel, Message
 from cowfs.runtime.origins import Origins
@@ -113,6 +113,16 @@ class MountedSite(Site):
         changed_names = {name for _, name in traces.names}
         if any(changed_names.intersection(path.split(b"/")) for path in list(self._bound_sockets)):
             self.bind_sockets(again=True)
+
+    def masks(self) -> Message:
+        """What a run must be kept from by mounts, because it lies outside every volume."""
+        hidden = [os.fsencode(self.store.path), *self.areas.paths.values()]
+        frozen = self.guards.frozen_paths
+        tops = sorted(path for path in frozen if frozen.isdisjoint(ancestors(path)))
+        return {
+            kind: [to_text(path) for path in paths if not any(is_within(path, one.path) for one in self.volumes)]
+            for kind, paths in (("hidden", hidden), ("frozen", tops))
+        }
 
     def lost_folders(self) -> list[bytes]:
         return [volume.path for volume in self.volumes if not volume.is_in_place(check_path=not self.setting.here)]

@@ -57,10 +57,12 @@ def _lock(store: str) -> int:
                 raise
 
 
-def _here_warnings(mounter: Mounter) -> list[str]:
+def _here_warnings(mounter: Mounter, store: bytes, folders: list[bytes]) -> list[str]:
     if mounter.is_root:
         return []
     warnings = []
+    if not any(is_within(store, folder) for folder in folders):
+        warnings.append("a run can reach the store, as it lies outside the covered folders; cover a folder above it")
     try:
         for fd in create_namespace().fds:
             os.close(fd)
@@ -104,7 +106,7 @@ def prepare(order: Message) -> Setting:
         guards.pin(folder)
     warnings = [
         *filter(None, [store_warning(store_path, mounts)]),
-        *(_here_warnings(mounter) if here else ()),
+        *(_here_warnings(mounter, store_path, folders) if here else ()),
     ]
     try:
         listeners = address.listen(store, store_fd)

@@ -1,6 +1,9 @@
 """History and sizes, as the reporting commands show them."""
 
+import os
+
 from cowfs.errors import CowfsError
+from cowfs.linux import fd_path
 from cowfs.paths import to_text
 from cowfs.service.access import may_see
 from cowfs.service.context import Caller, Message, Site
@@ -103,9 +106,13 @@ def serve_status(site: Site, request: Message, caller: Caller) -> Message:
     store = site.store
     with store.gate:
         last = store.steps.get(store.steps.last)
+        if store.space.is_short:
+            store.space.fill_reserve()
     warnings = [str(site.settings_error)] if site.settings_error else []
     if last and not last.finished:
         warnings.append(f"`{to_text(last.command)}` was interrupted; run it again to finish, or `cowfs redo`")
+    if (now_at := to_text(os.readlink(fd_path(store.fd)))) != store.path:
+        warnings.append(f"the store was moved to {now_at}; move it back, or use that as --store after an unmount")
     if space := space_warning(site):
         warnings.append(space[1])
     return {
