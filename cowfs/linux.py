@@ -104,6 +104,12 @@ def set_file_identity(uid: int, gid: int) -> None:
     _libc.setfsuid(uid)
 
 
+def give_memory_back() -> None:
+    """glibc keeps freed memory unless asked; other C libraries have no such call."""
+    if hasattr(_libc, "malloc_trim"):
+        _libc.malloc_trim(0)
+
+
 def prctl(option: int, value: int) -> None:
     zero = ctypes.c_ulong(0)
     _checked(_libc.prctl(option, ctypes.c_ulong(value), zero, zero, zero))

@@ -115,7 +115,7 @@ class Applier:
         for folder, name in self._parked.values():
             self.failures[folder.path_of(name)] = "waits under this name, because its old one could not be restored"
         for file, target in plan.targets.items():
-            if not target.is_folder:
+            if not target.is_folder and file not in plan.intact:
                 self._restore(file, plan)
             advance()
 
@@ -186,8 +186,8 @@ class Applier:
         for node, mtime_ns in self._borrowed_mtimes.items():
             with self._attempt(node.path):
                 self._capture.edits.set_times(self._actor, node, None, mtime_ns)
-        jobs: list[tuple[bytes, int | Node]] = [(node.path, node) for node in self._borrowed_modes if node.parent]
-        jobs += [(node.path, node) for node in self._borrowed_modes if node is node.tree.root]
+        kept = [node for node in self._borrowed_modes if node.parent or node is node.tree.root]
+        jobs: list[tuple[bytes, int | Node]] = [(node.path, node) for node in kept]
         jobs += [(plan.paths[file], file) for file in folders]
         for path, job in sorted(jobs, key=lambda job: -_depth(job[0])):
             if isinstance(job, Node):

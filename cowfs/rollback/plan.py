@@ -40,6 +40,8 @@ class Plan:
     targets: dict[int, Target] = field(default_factory=dict)
     # Files to make anew from the store, because their inodes are gone or spoilt.
     rebuilds: set[int] = field(default_factory=set)
+    # Files that are right already, once they have their names. They are only verified.
+    intact: set[int] = field(default_factory=set)
     paths: dict[int, bytes] = field(default_factory=dict)
     actions: list[Action] = field(default_factory=list)
     # What will not be as it was.

@@ -165,6 +165,10 @@ class _Planner:
             return
         self.plan.targets[file] = target
         self.plan.paths[file] = path
+        sighting = None if target.is_folder else self._disk.sighting(file)
+        has_work = target.extents or target.xattr_changes or target.replaces_xattrs
+        if sighting and not has_work and not attribute_difference(sighting.stat, target):
+            self.plan.intact.add(file)
         if listed and not is_right and not self._differs_only_in_folder_mtime(file, target):
             self.plan.actions.append(Action("revert", path, file))
 

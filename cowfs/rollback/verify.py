@@ -18,15 +18,15 @@ class Verifier:
         self._locator = locator
         self._blocks = blocks
         self._current_id = current_id
+        self._unchecked = {file for file, target in plan.targets.items() if not target.is_folder}
         self.failures: dict[bytes, str] = {}
 
     def check_names_and_files(self, advance: Callable[[], None]) -> None:
         for edit in self._plan.edits:
             self._check(edit.final_path, self._name_difference, edit)
             advance()
-        for file, target in self._plan.targets.items():
-            if not target.is_folder:
-                self.check_file(file)
+        for file in self._unchecked:
+            self.check_file(file)
             advance()
 
     def check_file(self, file: int) -> None:
@@ -56,7 +56,12 @@ class Verifier:
             return "it is still there"
         if node.path != edit.final_path:
             return "its folder is not in its old place"
-        return None if locator.file_id(node) == self._current_id(edit.want) else "another file is in its place"
+        if locator.file_id(node) != self._current_id(edit.want):
+            return "another file is in its place"
+        if edit.want not in self._unchecked:
+            return None
+        self._unchecked.remove(edit.want)
+        return self._node_difference(edit.want, node)
 
     def _file_difference(self, file: int) -> str | None:
         with self._locator.reach(self._current_id(file)) as node:

@@ -1,5 +1,6 @@
 """The daemon's side of the control sockets: who is asking, and the requests that only a mount can serve."""
 
+import gc
 import logging
 import os
 import select
@@ -8,6 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 
+from cowfs import linux
 from cowfs.errors import CowfsError
 from cowfs.paths import to_text
 from cowfs.runtime.channel import Channel, Message
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _MAX_REQUEST_BYTES = 16 << 20
 _IDLE_POLL_S = 1.0
+_READ_MUCH_HISTORY = ("rollback", "gc", "purge", "fsck")
 
 
 class Control:
@@ -99,6 +102,10 @@ class Control:
             site.origins.remove_run(request["run"])
             self._stop_if_idle(lambda: client.send({"result": result | {"keeper": self._keeper_pid}}))
         client.send({"result": result})
+        if request["op"] in _READ_MUCH_HISTORY:
+            del result
+            gc.collect()
+            linux.give_memory_back()
 
     def _begin_run(self, request: Message, caller: Caller) -> Message:
         if caller.inside:

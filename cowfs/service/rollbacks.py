@@ -215,7 +215,9 @@ class _Rollback:
         _, applier = self._start()
         self._progress.begin("restoring", 2 * len(plan.edits) + len(plan.targets))
         applier.apply_names_and_files(plan, disk, self._progress.advance)
-        self._progress.begin("verifying", len(plan.edits) + len(plan.targets))
+        self._progress.begin(
+            "verifying", len(plan.edits) + len(plan.targets.keys() - {edit.want for edit in plan.edits})
+        )
         locator = self._cleanup.enter_context(closing(self._site.new_locator()))
         verifier = Verifier(plan, locator, self._store.blocks, applier.current_id)
         verifier.check_names_and_files(self._progress.advance)
