@@ -1,18 +1,59 @@
 """The `cowfs` command: parse, load the one module that is needed, and turn failures into one line."""
 
-import importlib
+# Python has loaded these two already. Any other import must wait until PYTHONPATH is out of the way.
 import os
-import signal
 import sys
 
-from cowfs.cli.output import complain
-from cowfs.cli.parser import build_parser
-from cowfs.errors import EXIT_FAILED, CowfsError
+
+def _demote_python_path() -> None:
+    """It is meant for the user's project, whose modules may be named like ours. Last, since we may be on it too."""
+    if value := os.environ.get("PYTHONPATH"):
+        try:
+            theirs = {os.path.abspath(entry) for entry in value.split(os.pathsep)} - {os.path.dirname(os.__file__)}
+        except FileNotFoundError:
+            # The working folder is gone, and Python has left the relative entries as they were.
+            theirs = set(value.split(os.pathsep))
+        sys.path.sort(key=theirs.__contains__)
+
+
+def _fill_closed_streams() -> None:
+    """Or the next file we open would get the number. They close on exec, so a run's command finds them closed."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode, errors="backslashreplace"))  # noqa: SIM115
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try to flush again as it exits."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def main(arguments: list[str] | None = None) -> int:
+    _demote_python_path()
+    _fill_closed_streams()
+    try:
+        return _dispatch(arguments)
+    finally:
+        _drop_unwritable_output()
+
+
+def _dispatch(arguments: list[str] | None) -> int:
+    import importlib
+    import signal
+
+    from cowfs.cli.output import complain
+    from cowfs.cli.parser import build_parser
+    from cowfs.errors import EXIT_FAILED, CowfsError
+
     try:
         options = build_parser().parse_args(arguments)
+        if options.module != "run":
+            # While it is ignored, no child can be waited for. A run first notes it, for its command.
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         status: int = importlib.import_module(f"cowfs.cli.{options.module}").main(options)
         sys.stdout.flush()
     except CowfsError as error:
@@ -21,8 +62,6 @@ def main(arguments: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:
-        # Python would try to flush again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except OSError as error:
         if isinstance(error, FileNotFoundError) and not error.filename:
