@@ -1,26 +1,27 @@
 """`cowfs run` and `cowfs shell`"""
 
 import argparse
+import errno
 import os
 import pwd
-import shutil
 import signal
 from contextlib import suppress
 from typing import NoReturn
 
-from cowfs import linux
 from cowfs.cli.hints import next_command
 from cowfs.cli.output import complain, counted
 from cowfs.errors import EXIT_FAILED, CowfsError, UsageError
 from cowfs.paths import ancestors, to_text
-from cowfs.runtime import entry
+from cowfs.runtime import entry, through_sudo
 from cowfs.runtime.address import find_store, is_child_of_sudo, sudo_user
-from cowfs.runtime.channel import Message
+from cowfs.runtime.channel import Channel, Message
 from cowfs.runtime.client import ask, ask_daemon
+from cowfs.runtime.descriptors import OpenFile, Streams, inherited_files, plan_reopening
 from cowfs.runtime.launch import start_keeper, wait_for_exit
+from cowfs.runtime.namespace import in_child
 from cowfs.runtime.processes import tag_self
-from cowfs.runtime.python import python_command
-from cowfs.runtime.supervise import exit_like, run_and_wait
+from cowfs.runtime.signal_state import CATCHABLE, SignalState
+from cowfs.runtime.supervise import Supervisor, exit_like, exit_status_of
 from cowfs.store.folder import StoreBusyError
 
 _NO_PROJECT = ("/", "/proc", "/sys", "/dev")
@@ -65,6 +66,11 @@ def _environment_for(user: pwd.struct_passwd | None) -> dict[bytes, bytes]:
 
 class _Run:
     def __init__(self, options: argparse.Namespace) -> None:
+        self._signals = SignalState.of_caller()
+        # While it is ignored, no child can be waited for.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        self._to_reopen: list[OpenFile] = []
+        self._streams: Streams | None = None
         self._options = options
         self._typed: list[str] = getattr(options, "command", [])
         self._typed = self._typed[1:] if self._typed[:1] == ["--"] else self._typed
@@ -79,6 +85,34 @@ class _Run:
             self._environment[b"COWFS_STORE"] = os.fsencode(self._store)
         self._command = self._typed or [entry.login_shell(self._environment)]
 
+    def _become_user(self) -> None:
+        if user := self._user:
+            entry.become(user.pw_uid, user.pw_gid, os.getgrouplist(user.pw_name, user.pw_gid))
+
+    def _may_open(self, path: bytes, rights: int) -> bool:
+        def check() -> None:
+            self._become_user()
+            if not os.access(path, rights):
+                raise OSError(errno.EACCES, "denied")
+
+        try:
+            in_child(check) if self._user else check()
+        except OSError:
+            return False
+        return True
+
+    def _begin_in_mount(self, request: Message) -> Message | None:
+        gaps: list[str] = []
+        if files := inherited_files():
+            if (mount := ask_daemon(self._store, {"op": "mount"})) is None:
+                return None
+            self._to_reopen, gaps = plan_reopening(files, mount, self._may_open)
+        ticket = ask_daemon(self._store, request | ({"gap": "; ".join(gaps)} if gaps else {}))
+        if ticket and not ticket.get("joined"):
+            for gap in gaps:
+                complain(f"warning: {gap}")
+        return ticket
+
     def _begin(self) -> Message:
         request = {
             "op": "begin_run",
@@ -86,60 +120,91 @@ class _Run:
             "cwd": to_text(os.fsencode(self._cwd)),
             "uid": self._user.pw_uid if self._user else os.getuid(),
         }
-        ticket = ask_daemon(self._store, request)
+        ticket = self._begin_in_mount(request)
         if ticket is None and self._options.no_mount:
+            self._to_reopen = []
             complain("nothing is mounted, so this run cannot be taken back")
             return ask(self._store, request)
         if ticket is None:
             home = os.fsdecode(self._environment.get(b"HOME", b"")) or os.path.expanduser("~")
             _mount_defaults(self._store, _default_folders(home, self._cwd))
-            ticket = ask_daemon(self._store, request)
+            ticket = self._begin_in_mount(request)
         if ticket is None:
             raise CowfsError(f"another cowfs command is using the store {self._store}; try again when it ends")
         if ticket.get("cwd_covered") is False:
             complain(f"warning: the working folder {self._cwd} is not covered, so changes to it cannot be taken back")
         return ticket
 
-    def _become_command(self, ticket: Message, front: int) -> NoReturn:
+    def _fork(self, ticket: Message, order: entry.Order) -> tuple[int, Channel]:
+        ours, theirs = Channel.pair()
+        if child := os.fork():
+            theirs.close()
+            return child, ours
         try:
-            if ticket.get("needs_sudo"):
-                sudo = shutil.which("sudo")
-                if sudo is None:
-                    raise CowfsError(
-                        "root made this mount, and sudo is needed to enter it; install sudo, or mount as yourself"
-                    )
-                numbers = (ticket["run"], front, len(self._typed), int(bool(self._options.store)))
-                os.execv(sudo, ["sudo", *python_command("cowfs.runtime.entry"), self._store, *map(str, numbers)])
+            ours.close()
             entry.enter_mount(self._store, self._cwd, private=ticket.get("private", False))
             tag_self(self._store, ticket["run"])
-            if user := self._user:
-                entry.become(user.pw_uid, user.pw_gid, os.getgrouplist(user.pw_name, user.pw_gid))
-            linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
-            entry.execute(self._command, self._environment)
+            self._become_user()
+            entry.start(order, theirs)
         except Exception as error:
             complain(str(error))
         finally:
             os._exit(EXIT_FAILED)
 
+    def _complain_late(self, line: str) -> None:
+        if self._streams:
+            self._streams.regain_stderr()
+        with suppress(OSError):
+            complain(line)
+
+    def _supervise(self, ticket: Message, order: entry.Order) -> int:
+        signal.pthread_sigmask(signal.SIG_BLOCK, CATCHABLE)
+        if ticket.get("needs_sudo"):
+            child, channel = through_sudo.launch(self._store, ticket["run"], order)
+        else:
+            child, channel = self._fork(ticket, order)
+        command, reopened = entry.await_start(order, channel)
+        if command is None:
+            # sudo may have ended well, and left the failure to a fork.
+            return exit_status_of(child) or EXIT_FAILED
+        if ticket.get("needs_sudo"):
+            child = through_sudo.adopt(child, command)
+        supervisor = Supervisor(child, command)
+        # The real files stay open, for their offsets and their locks.
+        self._streams = Streams(kept=[fd for file in order.files for fd in file.fds])
+        with suppress(ConnectionError):
+            channel.send({})
+        status = supervisor.wait()
+        # All offsets first, since one of them may be that of our own standard error.
+        for path in [one.file.path for one in reopened if not one.hand_back()]:
+            self._complain_late(f"warning: another process wrote to {path} too, perhaps over this run's output; use >>")
+        return status
+
+    def _end(self, ticket: Message, status: int, undo: str) -> None:
+        request = {"op": "end_run", "run": ticket["run"], "step": ticket["step"], "exit_status": status}
+        try:
+            ending = ask(self._store, request)
+        except (CowfsError, OSError) as error:
+            return self._complain_late(f"warning: the end of the run was not recorded: {error}")
+        if "keeper" in ending:
+            wait_for_exit(ending["keeper"])
+        if ending["changes"] and os.isatty(2):
+            self._complain_late(f"{counted(ending['changes'], 'change')}; to take them back: {undo}")
+
     def run(self) -> NoReturn:
         ticket = self._begin()
+        order = entry.Order(list(map(os.fsencode, self._command)), self._environment, self._signals, self._to_reopen)
         if ticket.get("joined"):
-            entry.execute(self._command, self._environment)
-        front, undo = os.getpid(), next_command(self._options, f"rollback --run {ticket['run']}")
-        status = run_and_wait(lambda: self._become_command(ticket, front))
-        with suppress(OSError):
-            try:
-                ending = ask(
-                    self._store,
-                    {"op": "end_run", "run": ticket["run"], "step": ticket["step"], "exit_status": status},
-                )
-            except CowfsError as error:
-                complain(f"warning: the end of the run was not recorded: {error}")
-            else:
-                if "keeper" in ending:
-                    wait_for_exit(ending["keeper"])
-                if ending["changes"] and os.isatty(2):
-                    complain(f"{counted(ending['changes'], 'change')}; to take them back: {undo}")
+            entry.execute(order)
+        undo = next_command(self._options, f"rollback --run {ticket['run']}")
+        try:
+            status = self._supervise(ticket, order)
+        except through_sudo.CancelledError as cancelled:
+            status = -cancelled.signal
+        except (CowfsError, OSError) as error:
+            self._complain_late(str(error))
+            status = EXIT_FAILED
+        self._end(ticket, status, undo)
         exit_like(status)
 
 

@@ -1,18 +1,45 @@
-"""Becoming the run's command. Also a program, for the user who needs sudo to enter root's namespace."""
+"""Becoming the run's command."""
 
 import errno
 import os
 import signal
 import sys
-from typing import NoReturn
+from contextlib import suppress
+from typing import NamedTuple, NoReturn
 
-from cowfs.errors import CowfsError
+from cowfs import linux
+from cowfs.errors import EXIT_FAILED, CowfsError
+from cowfs.paths import to_bytes, to_text
+from cowfs.runtime.channel import Channel, Message
 from cowfs.runtime.client import ask_daemon
+from cowfs.runtime.descriptors import OpenFile, Reopened, reopen
 from cowfs.runtime.namespace import Namespace
-from cowfs.runtime.processes import tag_self
+from cowfs.runtime.signal_state import SignalState
 
 EXIT_NOT_EXECUTABLE = 126
 EXIT_NOT_FOUND = 127
+
+
+class Order(NamedTuple):
+    """What to run, and what it inherits."""
+
+    command: list[bytes]
+    environment: dict[bytes, bytes]
+    signals: SignalState
+    files: list[OpenFile]
+
+    def to_message(self) -> Message:
+        environment = {to_text(name): to_text(value) for name, value in self.environment.items()}
+        return self._asdict() | {"command": list(map(to_text, self.command)), "environment": environment}
+
+    @staticmethod
+    def from_message(message: Message) -> "Order":
+        return Order(
+            list(map(to_bytes, message["command"])),
+            {to_bytes(name): to_bytes(value) for name, value in message["environment"].items()},
+            SignalState(*message["signals"]),
+            [OpenFile(*file) for file in message["files"]],
+        )
 
 
 def original_environment(pid: int) -> dict[bytes, bytes]:
@@ -44,9 +71,9 @@ def become(uid: int, gid: int, groups: list[int]) -> None:
     os.setresuid(uid, uid, uid)
 
 
-def execute(command: list[str], environment: dict[bytes, bytes]) -> NoReturn:
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
+def execute(order: Order) -> NoReturn:
+    command, environment = order.command, order.environment
+    order.signals.restore()
     try:
         try:
             os.execvpe(command[0], command, environment)
@@ -54,37 +81,37 @@ def execute(command: list[str], environment: dict[bytes, bytes]) -> NoReturn:
             if error.errno != errno.ENOEXEC:
                 raise
             # A script with no #! line, which a shell would run too.
-            os.execve("/bin/sh", ["sh", "-c", '"$0" "$@"', *command], environment)
+            os.execve("/bin/sh", [b"sh", b"-c", b'"$0" "$@"', *command], environment)
     except (OSError, ValueError) as error:
         is_missing = not isinstance(error, OSError) or isinstance(error, FileNotFoundError)
-        cause = "command not found; check its name and PATH" if is_missing else f"{error}; check that it is a program"
-        print(f"cowfs: {command[0]!r}: {cause}", file=sys.stderr, flush=True)
+        cause = "command not found; check its name and PATH"
+        if isinstance(error, OSError) and not is_missing:
+            cause = f"{error.strerror}; check that it is a program"
+        with suppress(OSError):
+            print(f"cowfs: {os.fsdecode(command[0])!r}: {cause}", file=sys.stderr, flush=True)
         os._exit(EXIT_NOT_FOUND if is_missing else EXIT_NOT_EXECUTABLE)
-
-
-def main() -> NoReturn:
-    """Under sudo: enter, then be the caller again. The command is read from /proc, to stay out of sudo's log."""
-    store, run, front, length, exports_store = sys.argv[1], *map(int, sys.argv[2:6])
-    try:
-        with open(f"/proc/{front}/status") as file:
-            status = {name: value.split() for name, _, value in (line.partition(":") for line in file)}
-        if status["Uid"][0] != os.environ.get("SUDO_UID"):
-            raise CowfsError("this program is only for `cowfs run`")
-        with open(f"/proc/{front}/cmdline", "rb") as file:
-            command = [os.fsdecode(argument) for argument in file.read().split(b"\0")[:-1][-length:]]
-        environment = original_environment(front) | ({b"COWFS_STORE": os.fsencode(store)} if exports_store else {})
-        enter_mount(store, os.readlink(f"/proc/{front}/cwd"), private=True)
-        tag_self(store, run)
-        os.umask(int(status["Umask"][0], 8))
-        become(int(status["Uid"][0]), int(status["Gid"][0]), [int(group) for group in status["Groups"]])
-    except (CowfsError, OSError) as error:
-        sys.exit(f"cowfs: {error}")
-    execute(command if length else [login_shell(environment)], environment)
 
 
 def login_shell(environment: dict[bytes, bytes]) -> str:
     return os.fsdecode(environment.get(b"SHELL") or b"/bin/sh")
 
 
-if __name__ == "__main__":
-    main()
+def start(order: Order, front: Channel) -> NoReturn:
+    """The last steps, inside the mount and as the run's user. `front` leads to `cowfs run`."""
+    for index, file in enumerate(order.files):
+        reopen(file)
+        if file.has_offset:
+            front.send({"file": index}, file.fds[:1])
+    front.send({"pid": os.getpid()})
+    if front.receive() is None:
+        os._exit(EXIT_FAILED)
+    linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
+    execute(order)
+
+
+def await_start(order: Order, command: Channel) -> tuple[int | None, list[Reopened]]:
+    """The other side of `start`. The command's pid, or None if it failed. It goes on at the next message."""
+    reopened = []
+    while (message := command.receive()) and "file" in message:
+        reopened.append(Reopened(order.files[message["file"]], command.fds.pop(0)))
+    return message["pid"] if message else None, reopened
