@@ -182,3 +182,21 @@ def test_closed_and_full_streams(mounted):
     result = mounted.execute("bash", "-ec", script)
     assert (result.stdout, result.stderr) == ("a0\nfailed\n", "")
     assert len(mounted.execute("sh", "-c", "cowfs log > /dev/full", status=1).stderr.splitlines()) == 1
+
+
+def test_under_sudo_a_file_is_reopened_as_the_user(sudoer, project, store):
+    sudoer.outside(SMALL_TREE)
+    sudoer = mount_with_sudo(sudoer, project, store)
+    sudoer.outside(f"sudo COWFS_STORE={store} {sudoer.command} run -- echo more >> a")
+    assert (project / "a").read_text() == "a0\nmore\n"
+    sudoer("undo")
+    assert (project / "a").read_text() == "a0\n"
+
+
+def test_a_forced_unmount_leaves_the_status_and_the_callers_offset(mounted, project):
+    script = "{ cowfs run -- sh -c 'echo a; echo ready >&3; read x; exit 5'; echo $?; } 3>&1 > f 2>&1"
+    with mounted.talk("bash", "-c", script) as shell:
+        shell.expect("ready")
+        mounted("unmount", "--force")
+        shell.send("\n")
+    assert (project / "f").read_text() == "a\n5\n"

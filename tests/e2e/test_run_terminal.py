@@ -108,3 +108,11 @@ def test_shell(caller):
         type_in(terminal, "fg\n", "inner> ")
         type_in(terminal, "touch new; exit 4\n", "to take them back", "outer> ")
         type_in(terminal, "echo status-$?\n", "status-4")
+
+
+def test_pipes_and_files_beside_a_terminal(caller, project):
+    with prompt(caller) as terminal:
+        script = "tr a-z A-Z; test -t 2 && test -t 3 && echo terminal >&4"
+        type_in(terminal, f"echo fed | cowfs run -- sh -c '{script}' 3<&2 4>&1 > f | tr a-z A-Z\n", "TERMINAL")
+        terminal.expect("outer> ")
+    assert (project / "f").read_text() == "FED\n"
