@@ -7,6 +7,7 @@ from typing import NamedTuple
 from cowfs.runtime.processes import read_proc
 
 CATCHABLE = frozenset(map(int, signal.valid_signals())) - {signal.SIGKILL, signal.SIGSTOP}
+STOPPING = frozenset({signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU})
 # Python ignores these as it starts, and keeps no record of what they were.
 _HIDDEN = {signal.SIGPIPE, signal.SIGXFSZ}
 # These hand on what they ignore. Python, Node and fish ignore SIGPIPE for themselves only.

@@ -6,7 +6,7 @@ import signal
 from contextlib import suppress
 from typing import NoReturn
 
-from cowfs.runtime.signal_state import CATCHABLE
+from cowfs.runtime.signal_state import CATCHABLE, STOPPING
 from cowfs.runtime.witness import Witness
 
 _RELAYED_BY_SUDO = {
@@ -18,10 +18,8 @@ _RELAYED_BY_SUDO = {
     signal.SIGUSR2,
     signal.SIGALRM,
     signal.SIGWINCH,
-    signal.SIGTSTP,
-    signal.SIGTTIN,
-    signal.SIGTTOU,
     signal.SIGCONT,
+    *STOPPING,
 }
 
 
@@ -35,6 +33,14 @@ def _raise_with_default_action(number: int) -> None:
         signal.signal(number, signal.SIG_DFL)
     os.kill(os.getpid(), number)
     signal.pthread_sigmask(signal.SIG_SETMASK, signal.pthread_sigmask(signal.SIG_UNBLOCK, [number]))
+
+
+def _is_overtaken(number: int) -> bool:
+    """Stopping and continuing cancel each other, also the witness's copy, and then its answer means nothing."""
+    pending = signal.sigpending()
+    if number == signal.SIGCONT:
+        return not STOPPING.isdisjoint(pending)
+    return number in STOPPING and signal.SIGCONT in pending
 
 
 class Supervisor:
@@ -68,7 +74,7 @@ class Supervisor:
         # Ordinary signals merge, so the witness's one copy may stand for several of ours.
         while is_for_group and number < signal.SIGRTMIN and (again := signal.sigtimedwait([number], 0)):
             self._witness.also_got(again)
-        if received.si_pid in (os.getpid(), self._child, self._command, self._witness.pid):
+        if received.si_pid in (os.getpid(), self._child, self._command, self._witness.pid) or _is_overtaken(number):
             return
         if self._child != self._command:
             if not (is_for_group and number in _RELAYED_BY_SUDO):

@@ -17,11 +17,11 @@ from cowfs.runtime.channel import Channel
 from cowfs.runtime.descriptors import blank, inherited_fds
 from cowfs.runtime.entry import Order
 from cowfs.runtime.python import python_command
+from cowfs.runtime.signal_state import STOPPING
 
 _PR_SET_CHILD_SUBREAPER = 36
 _POLL_S = 0.05
 _CANCELLING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
-_STOPPING = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
 
 
 class CancelledError(Exception):
@@ -89,7 +89,7 @@ def launch(store: str, run: int, order: Order) -> tuple[int, Channel]:
         if child == 0:
             _become_sudo(sudo, address, order)
         # So that Ctrl-Z at the password prompt stops the whole job.
-        mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPPING)
+        mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, STOPPING)
         try:
             channel = _accept_root(listener, child, order)
         finally:

@@ -20,12 +20,15 @@ def say(text):
 signal.signal(signal.SIGINT, lambda *_: say("interrupted"))
 signal.signal(signal.SIGCONT, lambda *_: say("continued"))
 signal.signal(signal.SIGWINCH, lambda *_: say(f"{os.get_terminal_size().columns} wide"))
+# Python leaves a signal that comes just before a read unhandled until the read is interrupted.
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
 say(f"pid {os.getpid()}")
 while (line := sys.stdin.readline().strip()) != "quit":
     if line == "ignore":
         signal.signal(signal.SIGTSTP, lambda *_: say("not stopping"))
     say(f"read {line}")
-sys.exit(7)
+os._exit(7)
 """
 
 
