@@ -3,7 +3,7 @@
 import os
 import signal
 import termios
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -68,20 +68,31 @@ def resize(terminal, columns):
     os.close(fd)
 
 
-def exercise(terminal, shell_prompt):
+def is_running(pid):
+    with suppress(OSError), open(f"/proc/{pid}/stat") as stat:
+        return stat.read().rpartition(") ")[2].startswith("R")
+    return False
+
+
+def exercise(sandbox, terminal, shell_prompt):
+    def control_z(*expected):
+        # A wrapper that has not yet woken from `fg` would stop ahead of its command, which could read one more line.
+        assert wait_until(lambda: not any(map(is_running, sandbox.processes())))
+        type_in(terminal, "\x1a", *expected)
+
     type_in(terminal, "\x03", "<interrupted>")
     assert "<interrupted>" not in type_in(terminal, "one\n", "<read one>")
     resize(terminal, 91)
     terminal.expect("<91 wide>")
-    type_in(terminal, "\x1a", "Stopped", shell_prompt)
+    control_z("Stopped", shell_prompt)
     type_in(terminal, "fg\n", "<continued>")
     type_in(terminal, "two\n", "<read two>")
-    type_in(terminal, "\x1a", "Stopped", shell_prompt)
+    control_z("Stopped", shell_prompt)
     # In the background it stops again, as soon as it reads.
     type_in(terminal, "bg; wait %1; echo waited-$?\n", f"waited-{128 + signal.SIGTTIN}", shell_prompt)
     type_in(terminal, "fg\n", "agent.py")
     type_in(terminal, "ignore\n", "<read ignore>")
-    type_in(terminal, "\x1a", "<not stopping>")
+    control_z("<not stopping>")
     type_in(terminal, "three\n", "<read three>")
     type_in(terminal, "quit\n", shell_prompt)
     type_in(terminal, "echo status-$?\n", "status-7", shell_prompt)
@@ -90,7 +101,7 @@ def exercise(terminal, shell_prompt):
 def test_run(caller, sandbox):
     with prompt(caller) as terminal:
         start_agent(terminal, "cowfs run -- python agent.py")
-        exercise(terminal, "outer> ")
+        exercise(sandbox, terminal, "outer> ")
 
         agent = start_agent(terminal, "sh -c 'echo $$ > ~/front; exec cowfs run -- python agent.py'")
         front = int((sandbox.root / "home/front").read_text())
@@ -102,11 +113,11 @@ def test_run(caller, sandbox):
         assert wait_until(lambda: not any("sudo" in line for line in sandbox.processes().values()))
 
 
-def test_shell(caller):
+def test_shell(caller, sandbox):
     with prompt(caller) as terminal:
         assert "job control" not in type_in(terminal, "cowfs shell\n", "inner> ")
         start_agent(terminal, "python agent.py")
-        exercise(terminal, "inner> ")
+        exercise(sandbox, terminal, "inner> ")
         type_in(terminal, "suspend\n", "Stopped", "outer> ")
         type_in(terminal, "fg\n", "inner> ")
         type_in(terminal, "touch new; exit 4\n", "to take them back", "outer> ")
