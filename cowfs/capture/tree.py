@@ -7,7 +7,7 @@ from itertools import islice
 
 from cowfs.capture.guards import HOLDING_PREFIX, Guard, Guards, InodeKey
 from cowfs.capture.volume import Volume, disk_id
-from cowfs.linux import birth_ns
+from cowfs.linux import birth_ns, fd_path
 from cowfs.store.records import NO_FILE, Identity
 
 MAX_FOLDER_FDS = 256
@@ -30,6 +30,7 @@ class Node:
         "guard",
         "is_folder",
         "key",
+        "kind",
         "name",
         "open_fds",
         "parent",
@@ -42,7 +43,8 @@ class Node:
         self.name = name
         self.aliases: tuple[tuple[Node, bytes], ...] = ()
         self.key: InodeKey = (status.st_dev, status.st_ino)
-        self.is_folder = stat.S_ISDIR(status.st_mode)
+        self.kind = stat.S_IFMT(status.st_mode)
+        self.is_folder = self.kind == stat.S_IFDIR
         self.disk: int = parent.disk if parent else tree.volume.disk
         self.guard = Guard.NONE
         # Cached for a folder; for a node with no name left, the only way to its inode.
@@ -62,6 +64,13 @@ class Node:
         parts.append(node.name.rstrip(b"/") if parts else node.name)
         return b"/".join(reversed(parts))
 
+    @property
+    def names(self) -> tuple[tuple["Node", bytes], ...]:
+        return ((self.parent, self.name), *self.aliases) if self.parent else ()
+
+    def matches(self, status: os.stat_result) -> bool:
+        return (status.st_dev, status.st_ino) == self.key and stat.S_IFMT(status.st_mode) == self.kind
+
     def path_of(self, name: bytes) -> bytes:
         return self.path.rstrip(b"/") + b"/" + name
 
@@ -72,7 +81,7 @@ class Node:
         return node is folder
 
     def add_name(self, folder: "Node", name: bytes, *, has_others: bool) -> None:
-        others = ((self.parent, self.name), *self.aliases) if has_others and self.parent else ()
+        others = self.names if has_others else ()
         self.aliases = tuple(other for other in others if other != (folder, name))[:_MAX_ALIASES]
         self.parent, self.name = folder, name
 
@@ -89,17 +98,22 @@ class Tree:
         self.root.fd = volume.fd
         self.root.guard = max(Guard.PINNED, guards.levels.get(self.root.key, Guard.NONE))
 
-    def child(self, folder: Node, name: bytes) -> tuple[Node, os.stat_result]:
+    def child(self, folder: Node, name: bytes, *, was_moved: bool = False) -> tuple[Node, os.stat_result]:
+        """`was_moved` vouches that a known inode number under a new name is still the same file."""
+        if name.startswith(HOLDING_PREFIX):
+            raise failure(errno.ENOENT)
         status = os.lstat(name, dir_fd=self.folder_fd(folder))
         key = (status.st_dev, status.st_ino)
-        if key in self._guards.hidden or name.startswith(HOLDING_PREFIX):
+        if key in self._guards.hidden:
             raise failure(errno.ENOENT)
         if name in self._mount_names and (path := folder.path_of(name)) in self.volume.mount_points:
             return self._mount_node(folder, name, path, status), status
         node = self._known.get(key)
-        if node is None or node.is_folder != stat.S_ISDIR(status.st_mode):
+        if node is None or node.kind != stat.S_IFMT(status.st_mode):
             node = self._new_node(folder, name, status)
         elif node.parent is not folder or node.name != name:
+            if not was_moved and self._retire_if_lost(node, folder, name):
+                return self._new_node(folder, name, status), status
             if node.is_folder and folder.is_inside(node):
                 raise failure(errno.ESTALE)
             if node.parent is None and node.fd >= 0:
@@ -109,6 +123,25 @@ class Tree:
             if folder.guard is Guard.FROZEN:
                 node.guard = Guard.FROZEN
         return node, status
+
+    def _retire_if_lost(self, node: Node, folder: Node, name: bytes) -> bool:
+        """A file that lost its names unseen may have been deleted, and its number given to another file.
+        The kernel still has the old names, which must not lead to that one."""
+        if node.kind not in (stat.S_IFREG, stat.S_IFLNK) or node.fd >= 0 or node.open_fds:
+            return False
+        if (folder, name) in node.aliases or any(self.is_at(node, *known) for known in node.names):
+            return False
+        node.parent, node.name, node.aliases = None, node.path, ()
+        self.forget(node)
+        return True
+
+    def is_at(self, node: Node, folder: Node, name: bytes) -> bool:
+        try:
+            status = os.lstat(name, dir_fd=self.folder_fd(folder))
+        except OSError as error:
+            # Without permission to look, there is no reason for doubt.
+            return error.errno == errno.EACCES
+        return node.matches(status)
 
     def _new_node(self, folder: Node, name: bytes, status: os.stat_result) -> Node:
         node = Node(self, folder, name, status)
@@ -149,8 +182,7 @@ class Tree:
 
     def drop_name(self, node: Node, folder: Node, name: bytes, fd: int) -> None:
         """`node` lost a name. If it was the last, a copy of `fd` keeps it reachable for those who still use it."""
-        names = [(node.parent, node.name), *node.aliases]
-        kept = [(parent, text) for parent, text in names if parent and (parent, text) != (folder, name)]
+        kept = [known for known in node.names if known != (folder, name)]
         if kept:
             (node.parent, node.name), node.aliases = kept[0], tuple(kept[1:])
             return
@@ -186,7 +218,7 @@ class Tree:
         if node.fd >= 0 or node.open_fds:
             fd = os.dup(node.fd if node.fd >= 0 else node.open_fds[0])
             return fd, os.fstat(fd)
-        for parent, name in ((node.parent, node.name), *node.aliases) if node.parent else ():
+        for parent, name in node.names:
             try:
                 fd = os.open(name, _PATH_ONLY, dir_fd=self.folder_fd(parent))
             except (FileNotFoundError, NotADirectoryError):
@@ -196,7 +228,7 @@ class Tree:
                     continue
                 raise
             status = os.fstat(fd)
-            if (status.st_dev, status.st_ino) == node.key and stat.S_ISDIR(status.st_mode) == node.is_folder:
+            if node.matches(status):
                 return fd, status
             os.close(fd)
         raise failure(errno.ESTALE)
@@ -208,9 +240,13 @@ class Tree:
         os.close(fd)
         return status
 
+    def open_for_listing(self, folder: Node) -> int:
+        # Not through ".", which would need permission to search as well.
+        return os.open(fd_path(self.folder_fd(folder)), os.O_RDONLY | os.O_DIRECTORY)
+
     def names(self, folder: Node) -> list[bytes]:
         """Every name in a folder, hidden ones too."""
-        fd = os.open(b".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=self.folder_fd(folder))
+        fd = self.open_for_listing(folder)
         try:
             return [os.fsencode(name) for name in os.listdir(fd)]
         finally:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import time
 from typing import TYPE_CHECKING
 
 import trio
@@ -9,14 +10,21 @@ import trio
 from cowfs.capture.actor import Actor
 from cowfs.capture.edits import close_contents, open_contents
 from cowfs.capture.tree import Node, failure
+from cowfs.fuse.databases import Databases
 from cowfs.fuse.inodes import Inode
 from cowfs.fuse.requests import Handlers, handler
 
 if TYPE_CHECKING:
     from pyfuse3 import EntryAttributes, FileInfo, RequestContext
 
-_MODE_AND_APPEND = os.O_ACCMODE | os.O_APPEND
-_ONLY_APPENDS = os.O_WRONLY | os.O_APPEND
+_CLOCK_TICK_NS = 20_000_000
+_COARSE_TICK_NS = 2_000_000_000
+
+
+def _is_settled(status: os.stat_result) -> bool:
+    """Whether the next change must show in the file's times. Within one tick of their clock, it need not."""
+    tick = _CLOCK_TICK_NS if status.st_ctime_ns % 10**9 else _COARSE_TICK_NS
+    return time.time_ns() - status.st_ctime_ns > tick
 
 
 class Handle:
@@ -30,48 +38,70 @@ class Handle:
         self.opener = opener
         self.has_written = False
 
+    def appends_at(self, offset: int) -> bool:
+        """An append comes with the kernel's idea of the end, which an outside writer makes stale.
+        Any other offset is a mapped page, or follows an fcntl that cleared O_APPEND."""
+        if not self.flags & os.O_APPEND:
+            return False
+        if not self.inode.was_resized_unseen:
+            return offset == self.inode.told_size
+        return self.flags & os.O_ACCMODE == os.O_WRONLY or offset >= self.inode.told_size
+
 
 class FileHandlers(Handlers):
     handles: dict[int, Handle]
+    databases: Databases
 
     @handler
     def open(self, number: int, flags: int, context: "RequestContext") -> "FileInfo":
         inode = self.inodes.by_number[number]
         node = inode.node
-        if node.open_fds:
+        if node.open_fds or node.aliases:
             self._check_still_named(node)
         if flags & os.O_ACCMODE == os.O_RDONLY and not flags & os.O_TRUNC:
-            return self._opened(inode, open_contents(node, os.O_RDONLY), flags, None)
+            self.databases.check_retry(node, context.pid)
+            return self._opened(inode, open_contents(node, flags & os.O_NOATIME), flags, None)
         actor = self.actor(context)
-        appends = os.O_APPEND if flags & _MODE_AND_APPEND == _ONLY_APPENDS else 0
-        fd = self.capture.edits.open_for_writing(actor, node, appends)
+        fd = self._open_for_writing(actor, node, flags)
         try:
+            claim = self.databases.claim_for_companion(node.parent, node.name, flags, context.pid)
+            self.databases.assign(claim or self.databases.claim_for_file(node, fd, flags, context.pid), fd)
             if flags & os.O_TRUNC:
                 self.capture.edits.truncate(actor, node, fd, 0)
+                inode.told_size = 0
         except BaseException:
-            close_contents(node, fd)
+            self._close(node, fd)
             raise
         return self._opened(inode, fd, flags, actor)
 
+    def _open_for_writing(self, actor: Actor, node: Node, flags: int) -> int:
+        """Without O_APPEND, which the caller can switch off again, unless the file is append-only."""
+        try:
+            return self.capture.edits.open_for_writing(actor, node, flags & os.O_NOATIME)
+        except PermissionError as error:
+            if error.errno != errno.EPERM or not flags & os.O_APPEND:
+                raise
+        return self.capture.edits.open_for_writing(actor, node, os.O_APPEND)
+
     def _check_still_named(self, node: Node) -> None:
         """An outside save may have replaced the file. ESTALE makes the kernel look the name up again."""
-        folder, name = node.parent, node.name
-        if folder is None:
-            return
-        try:
-            status = os.lstat(name, dir_fd=self.tree.folder_fd(folder))
-            if (status.st_dev, status.st_ino) == node.key:
-                return
-        except OSError:
-            pass
-        self.tree.drop_name(node, folder, name, node.open_fds[0])
-        raise failure(errno.ESTALE)
+        lost = [known for known in node.names if not self.tree.is_at(node, *known)]
+        if lost:
+            fd, _ = self.tree.open(node)
+            try:
+                for folder, name in lost:
+                    self.tree.drop_name(node, folder, name, fd)
+            finally:
+                os.close(fd)
+            raise failure(errno.ESTALE)
 
     def _opened(self, inode: Inode, fd: int, flags: int, opener: Actor | None) -> "FileInfo":
         status = os.fstat(fd)
         version = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        is_unchanged, inode.cached_version = version == inode.cached_version, version
-        if status.st_size != inode.told_size and not flags & os.O_TRUNC:
+        # Times miss an outside write through a mapping, and one stale page would corrupt a database.
+        is_unchanged = version == inode.cached_version and not self.databases.guards(fd)
+        inode.cached_version = version if _is_settled(status) else None
+        if status.st_size != inode.told_size:
             # Dropping only the attributes takes no lock in the kernel, so it is safe inside a request.
             self.binding.invalidate_inode(inode.number, attr_only=True)
         self.handles[fd] = Handle(inode, flags, opener)
@@ -82,12 +112,21 @@ class FileHandlers(Handlers):
     def create(
         self, parent: int, name: bytes, mode: int, flags: int, context: "RequestContext"
     ) -> tuple["FileInfo", "EntryAttributes"]:
-        actor = self.actor(context)
+        actor, folder = self.actor(context), self.node(parent)
+        claim = self.databases.claim_for_companion(folder, name, flags, context.pid)
         try:
-            node, fd = self.capture.creation.create(actor, self.node(parent), name, mode)
-        except FileExistsError:
-            # Made from outside a moment ago. The kernel must look again, and check permission on that file.
-            raise failure(errno.EEXIST if flags & os.O_EXCL else errno.ESTALE) from None
+            node, fd = self.capture.creation.create(actor, folder, name, mode)
+        except BaseException as error:
+            self.databases.drop_if_unused(claim)
+            if isinstance(error, FileExistsError) and not flags & os.O_EXCL:
+                # Made from outside a moment ago. The kernel must look again, and check permission on that file.
+                raise failure(errno.ESTALE) from None
+            raise
+        try:
+            self.databases.assign(claim or self.databases.claim_for_file(node, fd, flags, context.pid), fd)
+        except BaseException:
+            self._close(node, fd)
+            raise
         inode = self.inodes.acquire(node)
         attributes = self.inodes.attributes(inode, os.fstat(fd))
         return self._opened(inode, fd, flags, actor), attributes
@@ -102,20 +141,19 @@ class FileHandlers(Handlers):
         inode = handle.inode
         if handle.opener is None:
             raise failure(errno.EBADF)
-        # The kernel's idea of the end may be stale, but a mapped page comes back on an append handle too.
-        appends = handle.flags & _MODE_AND_APPEND == _ONLY_APPENDS or (
-            handle.flags & os.O_APPEND and offset >= inode.told_size
-        )
-        written = self.capture.edits.write(
-            handle.opener, inode.node, fd, None if appends else offset, data, first=not handle.has_written
-        )
+        start = None if handle.appends_at(offset) else offset
+        written = self.capture.edits.write(handle.opener, inode.node, fd, start, data, first=not handle.has_written)
         handle.has_written = True
         inode.told_size = max(inode.told_size, offset + written)
         return written
 
     @handler
     def release(self, fd: int) -> None:
-        close_contents(self.handles.pop(fd).inode.node, fd)
+        self._close(self.handles.pop(fd).inode.node, fd)
+
+    def _close(self, node: Node, fd: int) -> None:
+        self.databases.release(fd)
+        close_contents(node, fd)
 
     async def fsync(self, fd: int, only_data: bool) -> None:
         await self.sync_with_history(fd, only_data)

@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from cowfs.capture.tree import Node, Tree
+from cowfs.fuse.databases import COMPANION_SUFFIXES
 from cowfs.store.files import Files
 
 if TYPE_CHECKING:
@@ -15,16 +16,24 @@ ROOT_NUMBER = 1
 # Just under the second within which an outside change is promised to show.
 CACHE_SECONDS = 0.9
 _FIRST_INVENTED_NUMBER = 1 << 62
+_UNTOLD = -1
+
+
+def _name_timeout(name: bytes) -> float:
+    # SQLite recovers from a crash, which may have been outside, only if it sees the journal.
+    return 0 if name.endswith(COMPANION_SUFFIXES) else CACHE_SECONDS
 
 
 class Inode:
-    __slots__ = ("cached_version", "lookups", "node", "number", "told_size")
+    __slots__ = ("cached_version", "lookups", "node", "number", "told_size", "was_resized_unseen")
 
     def __init__(self, node: Node, number: int) -> None:
         self.node = node
         self.number = number
         self.lookups = 0
-        self.told_size = 0
+        # The size that the kernel believes, unless it threw away a reply after `was_resized_unseen`.
+        self.told_size = _UNTOLD
+        self.was_resized_unseen = False
         # The file as it was when the kernel's cached pages were last known to be good.
         self.cached_version: tuple[int, int, int] | None = None
 
@@ -66,7 +75,10 @@ class Inodes:
     def attributes(self, inode: Inode, status: os.stat_result) -> "EntryAttributes":
         entry: EntryAttributes = self._new_attributes()
         entry.st_ino = inode.number
-        entry.entry_timeout = entry.attr_timeout = CACHE_SECONDS
+        entry.entry_timeout = _name_timeout(inode.node.name)
+        entry.attr_timeout = CACHE_SECONDS
+        if inode.told_size not in (status.st_size, _UNTOLD):
+            inode.was_resized_unseen = True
         entry.st_mode = status.st_mode
         entry.st_nlink = self._link_count(inode.node, status.st_nlink)
         entry.st_uid = status.st_uid
@@ -80,10 +92,17 @@ class Inodes:
         entry.st_ctime_ns = status.st_ctime_ns
         return entry
 
-    def absent(self) -> "EntryAttributes":
+    def absent(self, name: bytes) -> "EntryAttributes":
         entry: EntryAttributes = self._new_attributes()
         entry.st_ino = 0
-        entry.entry_timeout = CACHE_SECONDS
+        entry.entry_timeout = _name_timeout(name)
+        return entry
+
+    def unknown(self) -> "EntryAttributes":
+        """For a name that can be listed but not looked at. Given no type, the kernel lists it and keeps nothing."""
+        entry: EntryAttributes = self._new_attributes()
+        entry.st_ino = next(self._invented)
+        entry.st_mode = 0
         return entry
 
     def _link_count(self, node: Node, nlink: int) -> int:

@@ -43,7 +43,7 @@ class NameHandlers(FileHandlers):
         try:
             node, status = self.tree.child(self.node(parent), name)
         except FileNotFoundError:
-            return self.inodes.absent()
+            return self.inodes.absent(name)
         if stat.S_ISSOCK(status.st_mode) and node.key not in self.own_sockets and node not in self.inodes.by_node:
             self.on_foreign_socket()
         return self._entry(node, status)
@@ -122,10 +122,7 @@ class NameHandlers(FileHandlers):
             except FileNotFoundError:
                 continue
             except OSError:
-                if index == start:
-                    raise
-                # The entries so far have been counted as lookups, so they must reach the kernel.
-                return
+                entry = inodes.unknown()
             if not reply(token, name, entry, index + 1):
                 inodes.release(entry.st_ino, 1)
                 return
@@ -136,8 +133,7 @@ class NameHandlers(FileHandlers):
 
     @handler
     def _open_listed_folder(self, handle: int) -> int:
-        folder_fd = self.tree.folder_fd(self.listings[handle].inode.node)
-        return os.open(b".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=folder_fd)
+        return self.tree.open_for_listing(self.listings[handle].inode.node)
 
     async def fsyncdir(self, handle: int, only_data: bool) -> None:
         fd = await self._open_listed_folder(handle)

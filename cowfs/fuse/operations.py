@@ -2,9 +2,10 @@
 
 import errno
 import os
+import stat
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from cowfs.capture.actor import Actor
 from cowfs.capture.capture import Capture
 from cowfs.capture.edits import UNCHANGED_ID, close_contents
 from cowfs.capture.tree import Node, Tree
+from cowfs.fuse.databases import Databases
 from cowfs.fuse.name_handlers import NameHandlers
 from cowfs.fuse.requests import Attribution, handler
 from cowfs.fuse.scheduler import Scheduler
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
     from pyfuse3 import EntryAttributes, RequestContext, SetattrFields, StatvfsData
 
 _STATVFS_FIELDS = ("bsize", "frsize", "blocks", "bfree", "bavail", "files", "ffree", "favail", "namemax")
+_SETTABLE = ("mode", "mtime", "size", "uid", "gid", "atime")
+_ACCESS_ACL = b"system.posix_acl_access"
 
 
 class Operations(NameHandlers):
@@ -41,6 +45,7 @@ class Operations(NameHandlers):
     ) -> None:
         super().__init__(binding, scheduler, capture, tree, attribution)
         self.handles = {}
+        self.databases = Databases()
         self.listings = {}
         self.last_listing = 0
         self.own_sockets = set()
@@ -83,6 +88,7 @@ class Operations(NameHandlers):
         mtime = self._new_time(new.st_mtime_ns) if fields.update_mtime else None
         if fields.update_size:
             self._truncate(actor, node, fd, new.st_size)
+            inode.told_size = new.st_size
         if fields.update_uid or fields.update_gid:
             uid = new.st_uid if fields.update_uid else UNCHANGED_ID
             edits.chown(actor, node, uid, new.st_gid if fields.update_gid else UNCHANGED_ID)
@@ -90,6 +96,10 @@ class Operations(NameHandlers):
             edits.chmod(actor, node, new.st_mode)
         if atime is not None or (mtime is not None and not (fields.update_size and mtime == "now")):
             edits.set_times(actor, node, atime, mtime)
+        if not any(getattr(fields, f"update_{name}") for name in _SETTABLE):
+            # chown(-1, -1), which only moves the change time.
+            with suppress(PermissionError):
+                edits.chown(actor, node, UNCHANGED_ID, UNCHANGED_ID)
         return self.inodes.attributes(inode, self.tree.stat(node))
 
     def _new_time(self, time_ns: int) -> NewTime:
@@ -135,7 +145,19 @@ class Operations(NameHandlers):
 
     @handler
     def setxattr(self, number: int, name: bytes, value: bytes, context: "RequestContext") -> None:
-        self.capture.edits.set_xattr(self.actor(context), self.node(number), name, value)
+        actor, node = self.actor(context), self.node(number)
+        self.capture.edits.set_xattr(actor, node, name, value)
+        if name == _ACCESS_ACL and context.uid != 0:
+            # A root daemon keeps the setgid bit, which a caller outside the file's group would lose.
+            status = self.tree.stat(node)
+            if status.st_mode & stat.S_ISGID and os.geteuid() == 0 and status.st_gid not in self._groups(context):
+                self.capture.edits.chmod(actor, node, status.st_mode & ~stat.S_ISGID)
+
+    def _groups(self, context: "RequestContext") -> set[int]:
+        groups = {context.gid}
+        with suppress(OSError):
+            groups |= self.binding.get_sup_groups(context.pid)
+        return groups
 
     @handler
     def removexattr(self, number: int, name: bytes, context: "RequestContext") -> None:

@@ -45,6 +45,11 @@ class Session:
             except* BlockingIOError:
                 pass
 
+    def warnings(self) -> list[str]:
+        """Why opens were refused lately, for `cowfs status`."""
+        with self.operations.gate:
+            return self.operations.databases.warnings()
+
     # The kernel may need requests answered before the next two return, so call them without the gate.
 
     def flush_mapped_writes(self) -> None:
@@ -79,7 +84,7 @@ class Session:
         node = self._tree.root
         with suppress(OSError):
             for name in parts_below(path, node.name):
-                node, _ = self._tree.child(node, name)
+                node, _ = self._tree.child(node, name, was_moved=True)
 
     def _invalidate(self, numbers: Iterable[int], entries: Iterable[tuple[int, bytes]]) -> None:
         # ENOENT means that the kernel has nothing cached.
