@@ -1,0 +1,1 @@
+"""A program that tests start inside a mount, or outside, to make system calls there."""
