@@ -1,4 +1,4 @@
-"""Random operations on a mount and on a plain twin give the same results, through marks and rollbacks.
+"""Random operations on a mount and on a plain twin give the same results, through marks, rollbacks and gc.
 
 COWFS_TEST_SEEDS says how many histories to try, and COWFS_TEST_FIRST_SEED picks other ones.
 """
@@ -6,6 +6,7 @@ COWFS_TEST_SEEDS says how many histories to try, and COWFS_TEST_FIRST_SEED picks
 import os
 import shutil
 import subprocess
+from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -40,13 +41,17 @@ def copy_tree(source, target):
 class Twins(RuleBasedStateMachine):
     """Each history has a folder of its own in the one mount."""
 
-    def __init__(self, cowfs, worker, plain, covered):
+    def __init__(self, cowfs, worker_command, plain, covered):
         super().__init__()
-        self.cowfs, self.worker = cowfs, worker
+        self.cowfs, self.worker_command = cowfs, worker_command
+        self.run = ExitStack()
         self.name = f"history-{next(_numbers)}"
         self.twin, self.covered = plain / self.name, covered / self.name
         self.marks: list[Mark] = []
         self.redoable: list[Path] = []
+
+    def begin_run(self):
+        self.worker = Remote(self.run.enter_context(self.cowfs.talk_inside(*self.worker_command)))
 
     def both(self, person, operation, *arguments):
         on_twin, on_mount = self.worker.perform([str(self.twin), str(self.covered)], person, operation, *arguments)
@@ -69,6 +74,7 @@ class Twins(RuleBasedStateMachine):
 
     @initialize()
     def start(self):
+        self.begin_run()
         for folder in (self.twin, self.covered):
             self.worker.perform([str(folder.parent)], "root", "mkdir", self.name)
         for operation in STARTING_TREE:
@@ -113,23 +119,34 @@ class Twins(RuleBasedStateMachine):
         assert self.cowfs.json("redo")["verified"]
         self.load_twin(self.redoable.pop())
 
+    @precondition(lambda self: len(self.marks) > 1)
+    @rule(random=st.randoms(use_true_random=True))
+    def collect(self, random):
+        index = random.randrange(1, len(self.marks))
+        dropped, self.marks = self.marks[index - 1], self.marks[index:]
+        self.run.close()  # gc spares the history of a live run
+        self.cowfs("gc", "--before", self.marks[0].name, "--yes")
+        self.begin_run()
+        self.redoable.clear()
+        if dropped.real != self.marks[0].real:
+            self.cowfs("rollback", "--to", dropped.name, status=1)
+        self.assert_alike()
+
     def teardown(self):
-        if self.marks:
-            self.both("root", "close_all")
+        self.run.close()
 
 
 @pytest.mark.timeout(300 + 10 * HISTORIES)
 def test_the_mount_and_its_twin_stay_alike(cowfs, home, project, worker_command):
     cowfs.mount(project)
-    with cowfs.talk_inside(*worker_command) as worker:
-        run_state_machine_as_test(
-            seed(FIRST_SEED)(lambda: Twins(cowfs, Remote(worker), home, project)),
-            settings=settings(
-                max_examples=HISTORIES,
-                stateful_step_count=15,
-                deadline=None,
-                database=None,
-                phases=[Phase.generate],
-                suppress_health_check=list(HealthCheck),
-            ),
-        )
+    run_state_machine_as_test(
+        seed(FIRST_SEED)(lambda: Twins(cowfs, worker_command, home, project)),
+        settings=settings(
+            max_examples=HISTORIES,
+            stateful_step_count=15,
+            deadline=None,
+            database=None,
+            phases=[Phase.generate],
+            suppress_health_check=list(HealthCheck),
+        ),
+    )

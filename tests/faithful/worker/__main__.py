@@ -47,4 +47,5 @@ CALLS = {call.__name__: call for call in (run_behaviours, perform, describe)}
 
 for line in sys.stdin:
     name, arguments = ast.literal_eval(line)
-    print(f"<reply>{CALLS[name](*arguments)!r}", flush=True)
+    result = CALLS[name](*arguments)
+    print(f"<reply>{result!r}", flush=True)

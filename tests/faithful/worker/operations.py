@@ -10,6 +10,7 @@ from .calls import ACCESS_ACL, DEFAULT_ACL, acl, rename2
 
 # Later times are the clock's, which differ between the two folders.
 _LAST_CHOSEN_TIME = 10**18
+_NO_DESCRIPTOR = 1 << 30
 
 
 def _summary(status: os.stat_result) -> tuple[object, ...]:
@@ -100,7 +101,7 @@ class Side:
 
     def _fd(self, slot):
         """Any slot leads to an open descriptor, if there is one."""
-        return self._fds.get(slot, next(iter(self._fds.values()), -1))
+        return self._fds.get(slot, next(iter(self._fds.values()), _NO_DESCRIPTOR))
 
     def fstat(self, slot):
         return _summary(os.fstat(self._fd(slot)))
