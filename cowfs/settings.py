@@ -59,9 +59,15 @@ def _patterns(value: object) -> list[str]:
     patterns = [value] if isinstance(value, str) else value
     if not isinstance(patterns, list) or not all(isinstance(pattern, str) for pattern in patterns):
         raise ValueError('a list of paths or names, such as ["~/.cache", "*.log"]')
-    cleaned = [os.path.normpath(os.path.expanduser(pattern.strip())) for pattern in patterns if pattern.strip()]
+    cleaned = [
+        os.path.normpath(os.path.expanduser(pattern.strip().removeprefix("**/").removesuffix("/**")))
+        for pattern in patterns
+        if pattern.strip()
+    ]
     if any(pattern in ("/", ".", "..") or ("/" in pattern and not os.path.isabs(pattern)) for pattern in cleaned):
         raise ValueError('absolute paths below /, or names with no slash, such as ["~/.cache", "*.log"]')
+    if any("**" in pattern for pattern in cleaned):
+        raise ValueError("free of **; a name with no slash already matches at any depth")
     return cleaned
 
 

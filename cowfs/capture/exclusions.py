@@ -1,10 +1,11 @@
 """Paths whose changes the user chose not to record."""
 
 import fnmatch
+import os
 import re
 
 from cowfs.capture.actor import Actor
-from cowfs.paths import to_bytes, to_text
+from cowfs.paths import is_within, to_bytes, to_text
 from cowfs.store.store import Store
 
 _MAX_NAMED = 16
@@ -33,9 +34,11 @@ class Exclusions:
 
     def note(self, actor: Actor, excluded: bytes) -> None:
         """So that the step shows as partial, and a plan can name what it will not bring back."""
-        step, now = self._store.steps[actor.step], self._store.clock()
-        is_new = excluded not in step.excluded and len(step.excluded) < _MAX_NAMED
+        step, now = self._store.step_in_use(actor.step, actor.run, actor.uid), self._store.clock()
+        is_new = not any(is_within(excluded, known) for known in step.excluded)
         if is_new or now - step.excluded_ns > NOTE_INTERVAL_NS:
-            step.excluded += [excluded] * is_new
+            if is_new:
+                is_full = len(step.excluded) == _MAX_NAMED
+                step.excluded.append(os.path.commonpath([step.excluded.pop(), excluded]) if is_full else excluded)
             step.excluded_ns = now
             self._store.steps.put(step.id, step)

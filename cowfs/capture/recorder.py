@@ -33,6 +33,11 @@ class Subject:
     def file(self) -> int:
         return self.image.file
 
+    @property
+    def has_other_names(self) -> bool:
+        """Then no exclusion of one name applies to its contents and attributes."""
+        return self.before.nlink > 1 and not self.node.is_folder
+
     def __enter__(self) -> "Subject":
         return self
 
@@ -63,14 +68,14 @@ class Recorder:
     def saves(self, actor: Actor, node: Node) -> bool:
         return actor.saves and (self.exclusions is None or not self.excluded(actor, node, node.path))
 
-    def save(self, actor: Actor, subject: Subject, fd: int, start: int, end: int) -> None:
+    def save(self, actor: Actor, subject: Subject, fd: int, start: int, end: int, *, deleting: bool = False) -> None:
         """Keep the old bytes that a change between these offsets destroys."""
         size = subject.before.size
-        if not self.saves(actor, subject.node):
-            subject.image.unsaved = True
+        if not (self.saves(actor, subject.node) or (actor.saves and subject.has_other_names)):
+            subject.image.unsaved = (start, min(end, size))
             return
         at_most = min(min(end, size) - start, subject.disk_bytes)
-        self.store.space.admit_saving(at_most, over_limit=actor.restoring)
+        self.store.space.admit_saving(at_most, over_limit=actor.restoring or deleting)
         subject.image.extents = save_range(self.store.blocks, fd, start, end, size)
 
     def subject(self, node: Node) -> Subject:
@@ -132,7 +137,7 @@ class Recorder:
         journal = self.store.journal
         change.run, change.step, change.uid, change.program = actor.run, actor.step, actor.uid, actor.program
         change.images += [subject.image for subject in subjects]
-        if self.exclusions and (excluded := self._wholly_excluded(actor, subjects[0].node, change)):
+        if self.exclusions and (excluded := self._wholly_excluded(actor, subjects[0], change)):
             self.exclusions.note(actor, excluded)
             result = mutate()
             _conclude(subjects, conclude)
@@ -161,8 +166,11 @@ class Recorder:
             journal.finish(change)
         return result
 
-    def _wholly_excluded(self, actor: Actor, node: Node, change: Change) -> bytes | None:
+    def _wholly_excluded(self, actor: Actor, subject: Subject, change: Change) -> bytes | None:
         """A move across the border is recorded."""
+        if subject.has_other_names and not change.entries:
+            return None
+        node = subject.node
         excluded = self.excluded(actor, node, change.path)
         return excluded if not change.new_path or self.excluded(actor, node, change.new_path) else None
 

@@ -16,6 +16,7 @@ from cowfs.capture.holding import Area
 from cowfs.capture.recorder import Recorder, Subject, update_file_rows
 from cowfs.capture.tree import Node, failure
 from cowfs.store.records import NO_FILE, Change, Entry, Held, Op, Slot
+from cowfs.store.space import FULL
 
 
 class _HoldRefusedError(OSError):
@@ -192,10 +193,10 @@ class Removal:
             if must_copy:
                 try:
                     with open(linux.fd_path(victim.fd), "rb", buffering=0) as file:
-                        self._recorder.save(actor, victim, file.fileno(), 0, before.size)
-                except PermissionError:
-                    # The inode itself stays within reach, and a change to it would be noticed.
-                    if not (held or row.held or knows_other_name):
+                        self._recorder.save(actor, victim, file.fileno(), 0, before.size, deleting=True)
+                except OSError as error:
+                    # With no right or no room to copy it, the inode stays within reach, and a change to it is noticed.
+                    if error.errno not in (errno.EACCES, *FULL) or not (held or row.held or knows_other_name):
                         raise
         return held
 

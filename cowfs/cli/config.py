@@ -12,7 +12,7 @@ from cowfs.runtime.client import ask
 
 def _pattern(typed: str) -> str:
     """History knows files by their real, absolute paths."""
-    pattern = os.path.expanduser(typed.strip())
+    pattern = os.path.expanduser(typed.strip().removeprefix("**/"))
     return os.path.realpath(pattern) if "/" in pattern.rstrip("/") or pattern == "/" else pattern.rstrip("/")
 
 

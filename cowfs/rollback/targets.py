@@ -1,9 +1,8 @@
 """What one file should become, judged from its own history and its state now."""
 
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import Enum
-from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,6 +10,8 @@ from msgspec.structs import replace
 from cowfs.rollback.history import Touch
 from cowfs.rollback.overlay import covers, overlay
 from cowfs.store.records import Extent, Stat, Xattrs
+
+_NOT_SAVED = b"not saved"
 
 
 class Conflict(Enum):
@@ -124,17 +125,27 @@ def _xattr_changes(touches: list[Touch]) -> Xattrs | None:
     return changes or None
 
 
+def _destroyed(touches: list[Touch], size: int) -> Iterator[Extent]:
+    for touch in touches:
+        image = touch.image
+        if image.before is None:
+            # A rollback rebuilt the file here, so no byte that was not saved by then lives on in it.
+            yield Extent(0, size, _NOT_SAVED)
+            return
+        if image.unsaved:
+            yield Extent(image.unsaved[0], image.unsaved[1] - image.unsaved[0], _NOT_SAVED)
+        yield from image.extents
+
+
 def _target(touches: list[Touch]) -> Target | None:
     before = touches[0].image.before if touches else None
     if before is None:
         return None
     target = Target(before, xattr_changes=_xattr_changes(touches))
-    if stat.S_ISREG(before.mode) and any(touch.image.extents for touch in touches):
-        target.extents = overlay(chain.from_iterable(touch.image.extents for touch in touches), before.size)
-    gap = next((index for index, touch in enumerate(touches) if touch.image.unsaved), None)
-    if gap is not None:
-        saved_first = chain.from_iterable(touch.image.extents for touch in touches[:gap])
-        target.lost = not covers(overlay(saved_first, before.size), before.size)
+    if stat.S_ISREG(before.mode) and (len(touches) > 1 or touches[0].image.extents or touches[0].image.unsaved):
+        extents = overlay(_destroyed(touches, before.size), before.size)
+        target.extents = [extent for extent in extents if extent.block != _NOT_SAVED]
+        target.lost = len(target.extents) < len(extents)
     for touch in reversed(touches):
         image = touch.image
         if image.xattrs is not None:

@@ -13,18 +13,22 @@ from cowfs.store.rows import DamagedRowError
 
 
 def _check_areas(site: Site, locator: Locator) -> Iterator[Finding]:
-    store = site.store
+    store, reachable, unreachable = site.store, site.open_areas(locator), set()
     for stray in survey_areas(site, locator)[1]:
         area = site.areas.paths.get(stray.area, os.fsencode(store.path) + b"/held")
         problem = "a deleted file whose record was lost; copy it out if you miss it, and gc drops it in time"
         yield Finding(problem, os.path.join(area, stray.name))
     for file, row in store.files.rows.items():
-        if row.held and locator.held_status(row) is None:
+        if row.held and row.held.area not in reachable:
+            unreachable.add(site.areas.paths[row.held.area])
+        # An interrupted gc leaves the rows of held files that it has deleted.
+        elif row.held and row.held.seq > store.journal.horizon.seq and locator.held_status(row) is None:
             with store.gate:
                 is_current = store.files.rows.get(file) == row
             if is_current:
                 change = store.journal.changes.get(row.held.seq)
                 yield Finding("its held file is missing", (change.new_path or change.path) if change else b"")
+    yield from (Finding("this holding area cannot be reached; is its disk mounted?", path) for path in unreachable)
 
 
 def serve_fsck(site: Site, request: Message, caller: Caller) -> Message:

@@ -120,6 +120,9 @@ def collect(site: Site, before_seq: int | None = None, *, dry_run: bool = False,
         }
         if dry_run:
             return report
+        if store.space.free_bytes() < store.tables.disk_bytes():
+            with store.gate:
+                store.space.release_reserve()
         store.space.with_reserve(lambda: sweep(store, garbage, locator.drop_held))
         drop_old_steps(store, site.runs_with_processes())
         _drop_old_strays(site, locator)

@@ -17,7 +17,7 @@ class Moment(NamedTuple):
 def check_not_collected(store: Store, after_seq: int, what: str) -> None:
     if after_seq < store.journal.horizon.seq:
         raise CowfsError(
-            f"the history of {what or 'that time'} was already collected; the oldest moment left is "
+            f"that moment{f' ({what})' if what else ''} was already collected; the oldest moment left is "
             f"--to change:{store.journal.horizon.seq}, and `cowfs config set keep` keeps more"
         )
 

@@ -2,122 +2,126 @@
 
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterator
 from contextlib import closing, suppress
 
 from cowfs.capture.locator import Locator
-from cowfs.errors import CowfsError
-from cowfs.paths import is_within, to_bytes, to_text
+from cowfs.paths import to_bytes, to_text
 from cowfs.service.collecting import collect, survey_areas
 from cowfs.service.context import Caller, Message, Site
-from cowfs.store.blocks import Blocks, DamagedBlockError
-from cowfs.store.records import HOLE, Change, Image
-from cowfs.store.store import Store
+from cowfs.service.secret_search import PathSearch, TextSearch
+from cowfs.store.records import Change, Image
 
-_READ_SIZE = 1 << 20
 _HIDDEN = b"***"
 
 
-def _stream_holds(chunks: Iterable[bytes], text: bytes) -> bool:
-    tail = b""
-    for chunk in chunks:
-        if text in tail + chunk:
+class _Purge:
+    def __init__(self, site: Site, locator: Locator, paths: list[bytes], text: bytes) -> None:
+        self._site = site
+        self._store = site.store
+        self._locator = locator
+        self._paths = paths
+        self._text = text
+        self._search = TextSearch(site.store.blocks, text)
+        self._areas = site.open_areas(locator)
+        # The files to purge, each with a path that it had.
+        self.files: dict[int, bytes] = {}
+        self.warnings: set[str] = set()
+
+    def _changes(self) -> Iterator[tuple[int, Change]]:
+        return self._store.journal.between(self._store.journal.horizon.seq, self._store.journal.last_seq)
+
+    def find(self) -> None:
+        by_path = PathSearch(self._paths, self._changes() if self._paths else ())
+        for seq, change in self._changes():
+            places = [place for place in (change.path, change.new_path) if place]
+            if self._text and any(self._text in place for place in places):
+                self.warnings.add("the secret is also in a file's name, which stays until `cowfs gc --before now`")
+            folders = {entry.folder for entry in change.entries}
+            for image in change.images:
+                if image.file in self.files:
+                    continue
+                is_named = image.file not in folders and any(by_path.matches(seq, place) for place in places)
+                if is_named or (self._text and self._holds_text(image, change, places[-1])):
+                    self.files[image.file] = places[-1]
+
+    def _holds_text(self, image: Image, change: Change, path: bytes) -> bool:
+        if self._search.is_in_image(image):
             return True
-        tail = (tail + chunk)[-len(text) :]
-    return False
-
-
-def _image_holds(blocks: Blocks, image: Image, text: bytes) -> bool:
-    values = [*(image.xattrs or {}).values(), *(image.xattrs_after or {}).values()]
-    try:
-        chunks = (blocks.read(extent) for extent in image.extents if extent.block != HOLE)
-        return any(text in value for value in values if value) or _stream_holds(chunks, text)
-    except DamagedBlockError:
-        return False
-
-
-def _held_file_holds(area_fd: int, name: bytes, text: bytes) -> bool:
-    try:
-        if not stat.S_ISREG(os.lstat(name, dir_fd=area_fd).st_mode):
+        held = self._store.files.rows[image.file].held if change.held else None
+        if held is None or not self._can_reach(held.area):
             return False
-        with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW, dir_fd=area_fd), "rb") as file:
-            return _stream_holds(iter(lambda: file.read(_READ_SIZE), b""), text)
-    except FileNotFoundError:
-        return False
-    except PermissionError:
-        raise CowfsError("a deleted file cannot be read, so it cannot be searched; purge by path") from None
+        try:
+            return self._search.is_in_held(self._areas[held.area], held.name)
+        except PermissionError:
+            self.warnings.add(f"the deleted file {to_text(path)} cannot be read, so purge it by its path")
+            return False
 
+    def _can_reach(self, area: int) -> bool:
+        if area not in self._areas:
+            path = to_text(self._site.areas.paths[area])
+            self.warnings.add(f"the deleted files in {path} cannot be reached; mount their disk and purge again")
+        return area in self._areas
 
-def _subjects(change: Change) -> list[Image]:
-    """Without the folders that the change happened in."""
-    folders = {entry.folder for entry in change.entries}
-    return [image for image in change.images if image.file not in folders]
+    def erase_files(self) -> None:
+        for seq, change in self._changes():
+            if images := [image for image in change.images if image.file in self.files]:
+                for image in images:
+                    self._erase(image, change)
+                self._store.journal.changes.put_logged(seq, change)
+        for file in self.files:
+            row = self._store.files.rows[file]
+            status = self._locator.held_status(row) if row.held and self._can_reach(row.held.area) else None
+            if status and (stat.S_ISREG(status.st_mode) or (self._text and stat.S_ISLNK(status.st_mode))):
+                self._locator.drop_held(file, row)
 
+    def _erase(self, image: Image, change: Change) -> None:
+        # What a deletion saved was a spare copy: it destroyed no byte of an inode that lives on.
+        if image.extents and not change.entries:
+            image.unsaved = (image.extents[0].offset, image.extents[-1].end)
+        image.extents, image.digest = (), None
+        if self._text:
+            image.link_target = None
+            for xattrs in filter(None, (image.xattrs, image.xattrs_after)):
+                xattrs.update({name: None for name, value in xattrs.items() if value and self._text in value})
 
-def _find(site: Site, locator: Locator, paths: list[bytes], text: bytes) -> dict[int, bytes]:
-    """The files to purge, each with a path that it had."""
-    store, found = site.store, {}
-    for _, change in store.journal.between(store.journal.horizon.seq, store.journal.last_seq):
-        places = [place for place in (change.path, change.new_path) if place]
-        is_named = any(is_within(place, path) for place in places for path in paths)
-        for image in _subjects(change):
-            if image.file in found:
-                continue
-            held = store.files.rows[image.file].held if text and change.held else None
-            is_in_held = held and _held_file_holds(locator.area_fd(held.area), held.name, text)
-            if is_named or is_in_held or (text and _image_holds(store.blocks, image, text)):
-                found[image.file] = places[-1]
-    return found
+    def erase_commands(self, *, dry_run: bool) -> int:
+        store, text, count = self._store, self._text, 0
+        # A step's command is stored as a shell would quote it.
+        quoted = text.replace(b"'", b"'\"'\"'")
+        for step in store.steps.values():
+            if text in step.command or quoted in step.command:
+                step.command, count = step.command.replace(quoted, _HIDDEN).replace(text, _HIDDEN), count + 1
+                if not dry_run:
+                    store.steps.put(step.id, step)
+        for run in () if dry_run else store.runs.values():
+            if any(text in argument for argument in run.command):
+                run.command = [argument.replace(text, _HIDDEN) for argument in run.command]
+                store.runs.put(run.id, run)
+        return count
 
-
-def _erase(image: Image, text: bytes) -> None:
-    image.unsaved |= bool(image.extents)
-    image.extents, image.digest = (), None
-    for xattrs in (image.xattrs, image.xattrs_after) if text else ():
-        for name, value in (xattrs or {}).items():
-            if xattrs and value and text in value:
-                xattrs[name] = None
-
-
-def _erase_commands(store: Store, text: bytes) -> int:
-    count = 0
-    for step in store.steps.values():
-        if text in step.command:
-            step.command, count = step.command.replace(text, _HIDDEN), count + 1
-            store.steps.put(step.id, step)
-    for run in store.runs.values():
-        if any(text in argument for argument in run.command):
-            run.command = [argument.replace(text, _HIDDEN) for argument in run.command]
-            store.runs.put(run.id, run)
-    return count
+    def erase_strays(self) -> None:
+        for stray in survey_areas(self._site, self._locator)[1]:
+            with suppress(FileNotFoundError, PermissionError):
+                if self._search.is_in_held(self._areas[stray.area], stray.name):
+                    os.unlink(stray.name, dir_fd=self._areas[stray.area])
 
 
 def serve_purge(site: Site, request: Message, caller: Caller) -> Message:
     caller.require_owner("purge")
-    store, text = site.store, to_bytes(request.get("text") or "")
-    paths = [to_bytes(path) for path in request["paths"]]
+    store, text, dry_run = site.store, to_bytes(request.get("text") or ""), bool(request.get("dry_run"))
     with store.upkeep_lock, closing(site.new_locator()) as locator:
+        purge = _Purge(site, locator, [to_bytes(path) for path in request["paths"]], text)
         with store.gate:
-            files = _find(site, locator, paths, text)
-            report: Message = {"paths": sorted(set(map(to_text, files.values()))), "commands": 0, "warnings": []}
-            if request.get("dry_run"):
-                commands = sum(text in step.command for step in store.steps.values()) if text else 0
-                return report | {"commands": commands, "applied": False}
-            for seq, change in store.journal.between(store.journal.horizon.seq, store.journal.last_seq):
-                if images := [image for image in change.images if image.file in files]:
-                    for image in images:
-                        _erase(image, text)
-                    store.journal.changes.put_logged(seq, change)
-            for file in files:
-                row = store.files.rows[file]
-                status = locator.held_status(row)
-                if status and stat.S_ISREG(status.st_mode):
-                    locator.drop_held(file, row)
-            report["commands"] = _erase_commands(store, text) if text else 0
-        for stray in survey_areas(site, locator)[1] if text else ():
-            with suppress(FileNotFoundError):
-                if _held_file_holds(locator.area_fd(stray.area), stray.name, text):
-                    os.unlink(stray.name, dir_fd=locator.area_fd(stray.area))
-        # Rewriting the store is what really erases the bytes.
-        report["warnings"] = collect(site, store.journal.horizon.seq, compact=True)["warnings"]
-    return report | {"applied": True}
+            purge.find()
+            commands = purge.erase_commands(dry_run=dry_run) if text else 0
+            if not dry_run:
+                purge.erase_files()
+        if not dry_run:
+            if text:
+                purge.erase_strays()
+            # Rewriting the store is what really erases the bytes.
+            purge.warnings.update(collect(site, store.journal.horizon.seq, compact=True)["warnings"])
+    paths = {path.replace(text, _HIDDEN) if text else path for path in purge.files.values()}
+    report = {"paths": sorted(map(to_text, paths)), "commands": commands, "warnings": sorted(purge.warnings)}
+    return report | {"applied": not dry_run}

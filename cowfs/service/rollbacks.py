@@ -13,15 +13,13 @@ from cowfs.rollback.disk import Disk
 from cowfs.rollback.history import History, read_history
 from cowfs.rollback.plan import Plan, Remark
 from cowfs.rollback.planner import make_plan
-from cowfs.rollback.preflight import bytes_to_save, find_damage
+from cowfs.rollback.preflight import find_damage
 from cowfs.rollback.verify import Verifier
 from cowfs.service.access import AccessCheck, may_see
 from cowfs.service.context import Caller, Message, Site
+from cowfs.service.room import room_for
 from cowfs.service.selection import Selection, Selector
 from cowfs.store.records import NO_RUN, Change, Step, StepKind
-
-_MARGIN = 256 << 10
-_ROOM_TO_WORK = 64 << 20
 
 
 def serve_rollback(site: Site, request: Message, caller: Caller) -> Message:
@@ -153,6 +151,7 @@ class _Rollback:
         def changes() -> Iterator[tuple[int, Change]]:
             for item in self._store.journal.between(first, last):
                 self._progress.advance()
+                self._selector.check_known(item[1].step)
                 yield item
 
         steps = self._selector.steps.values()
@@ -211,7 +210,7 @@ class _Rollback:
         return self._started
 
     def _apply(self, plan: Plan, disk: Disk) -> dict[bytes, str]:
-        self._make_room(plan, disk)
+        self._cleanup.enter_context(room_for(plan, disk, self._store, saves=not self._request.get("no_redo")))
         _, applier = self._start()
         self._progress.begin("restoring", 2 * len(plan.edits) + len(plan.targets))
         applier.apply_names_and_files(plan, disk, self._progress.advance)
@@ -223,19 +222,6 @@ class _Rollback:
         verifier.check_names_and_files(self._progress.advance)
         applier.close_folders(plan, verifier.check_file)
         return verifier.failures | applier.failures
-
-    def _make_room(self, plan: Plan, disk: Disk) -> None:
-        """Find out now, not halfway, whether what the rollback overwrites can be saved."""
-        space = self._store.space
-        needed = 0 if self._request.get("no_redo") else bytes_to_save(plan, disk)
-        if needed and needed + _MARGIN > space.free_bytes() + space.reserve_bytes():
-            raise CowfsError(
-                f"the store's disk has no room to save the {needed:,} bytes that this would overwrite, so nothing was "
-                "changed; free some space, or add --no-redo to go ahead without a way back"
-            )
-        if space.free_bytes() < needed + _ROOM_TO_WORK:
-            space.release_reserve()
-            self._cleanup.callback(space.fill_reserve)
 
     def _finish(self, history: History, plan: Plan) -> None:
         """Flag the steps taken back, which is how the next undo and redo know where they are."""

@@ -66,6 +66,8 @@ def serve_mark(site: Site, request: Message, caller: Caller) -> Message:
         found = [(number, mark) for number, mark in store.marks.items() if mark.name == name]
         number, mark = found[0] if found else (0, None)
         if mark is None or mark.seq < store.journal.horizon.seq:
+            if mark and pin:
+                raise CowfsError(f"the history of mark {name} was already collected; pin a newer mark")
             if pin is False:
                 raise CowfsError(f"there is no mark named '{name}'; `cowfs log` lists them")
             number, mark = (

@@ -9,7 +9,9 @@ from cowfs.service.access import may_see
 from cowfs.service.context import Caller, Message, Site
 from cowfs.service.moments import check_not_collected, resolve_moment
 from cowfs.store.records import NO_RUN, Change, Step, StepKind
+from cowfs.store.rows import DamagedRowError
 from cowfs.store.store import Store
+from cowfs.store.tables import Table
 
 
 @dataclass
@@ -23,6 +25,8 @@ class Selection:
     target_step: int = 0
     # Changes made outside any run under `--here`, which stay.
     outside_changes: int = 0
+    # Other runs in the span, whose changes cannot be taken back from inside this one.
+    passed_runs: set[int] = field(default_factory=set)
     # Whether every change since `after_seq` is selected.
     is_total: bool = False
 
@@ -77,15 +81,20 @@ class Selector:
     def _start_of(self, step: Step) -> int:
         return self._tallies[step.id].first_seq - 1 if step.id in self._tallies else step.after_seq
 
+    def _end_of(self, step: Step) -> int:
+        return self._tallies[step.id].last_seq if step.id in self._tallies else step.after_seq + 1
+
     def _since(self, after_seq: int, moment_ns: int, label: str) -> Selection:
         check_not_collected(self._store, after_seq, label)
-        later = [self.steps[step] for step, tally in self._tallies.items() if tally.last_seq > after_seq]
+        later = [step for step in self.steps.values() if self._end_of(step) > after_seq and step.id in self._tallies]
         selection = Selection(StepKind.ROLLBACK, after_seq, moment_ns, label, scope_run=self._run)
         # Someone who uses --here with no run means their own changes.
         had_a_run = any((run.ended_ns or moment_ns) >= moment_ns for run in self._store.runs.values())
         spares_outside = not self._force and (had_a_run or any(step.run != NO_RUN for step in later))
         for step in later:
             if self._run not in (NO_RUN, step.run):
+                if not self._request.get("run") and step.run != NO_RUN and not step.undone:
+                    selection.passed_runs.add(step.run)
                 continue
             if step.outside and spares_outside:
                 selection.outside_changes += self._tallies[step.id].total
@@ -108,8 +117,10 @@ class Selector:
 
     def _next(self, kind: StepKind) -> Step | None:
         steps = [step for step in reversed(self.steps.values()) if self._run in (NO_RUN, step.run)]
-        acted = [step for step in steps if step.id in self._tallies or step.kind is not StepKind.COMMAND]
-        acted = [step for step in acted if self._start_of(step) >= self._store.journal.horizon.seq]
+        acted = [
+            step for step in steps if step.id in self._tallies or step.excluded or step.kind is not StepKind.COMMAND
+        ]
+        acted = [step for step in acted if self._end_of(step) > self._store.journal.horizon.seq]
         last = next((step for step in acted if not step.outside), None)
         if self._force and last and last.kind is kind and last.left_something and last.target_step in self.steps:
             # `undo --force` after an undo that kept something means "and that too", not "one more".
@@ -135,12 +146,21 @@ class Selector:
             runs = [run for run in runs if run.id == steps[0].run]
         since_ns = selection.moment_ns - NOTE_INTERVAL_NS
         excluded = {path for step in steps if step.excluded_ns > since_ns for path in step.excluded}
-        gaps = [Remark(path, "is excluded, so its changes were not recorded") for path in sorted(excluded)]
+        gaps = [
+            Remark(path, "is or holds an excluded path, whose changes were not recorded") for path in sorted(excluded)
+        ]
+        for other in filter(None, map(self._store.runs.get, sorted(selection.passed_runs))):
+            gaps.append(Remark(other.cwd, f"keeps the changes of run {other.id}; take those back from outside a run"))
         for run in runs:
             if run.gap or not run.covered:
                 reason = run.gap or "it had no mount"
                 gaps.append(Remark(run.cwd, f"may keep unrecorded changes of run {run.id}: {reason}"))
         return gaps
+
+    def check_known(self, step: int) -> None:
+        """A change of a step whose rows are damaged would otherwise pass for one that is not selected."""
+        if step not in self.steps or step not in self._tallies:
+            raise DamagedRowError(Table.TALLIES if step in self.steps else Table.STEPS, step, "missing or damaged")
 
     def is_whole(self, step: int, selected_changes: int) -> bool:
         return selected_changes == self._tallies[step].total if step in self._tallies else True

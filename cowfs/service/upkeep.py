@@ -1,7 +1,9 @@
 """What a mounted store does by itself: collect old history, enforce the size limit, and warn before it bites."""
 
 import logging
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NoReturn
 
 from cowfs.errors import CowfsError
@@ -12,6 +14,7 @@ log = logging.getLogger(__name__)
 
 WARN_FROM = 0.8
 _INTERVAL_S = 3600
+_REST_S = 0.5
 # Upkeep looks again each time this share of the limit has been stored.
 _STRIDE = 0.02
 
@@ -24,11 +27,14 @@ def space_warning(site: Site) -> tuple[str, str] | None:
     if space.is_short or space.free_bytes() < min(space.disk_bytes() // 20, 1 << 30):
         state = "is full, so only deleting and rollback work" if space.is_short else "is nearly full"
         return f"disk {state}", f"the store's disk {state}; deleted files keep their space until you {way_out}"
-    if used < WARN_FROM * limit:
+    was_refused = used + space.refused_bytes > limit
+    if used < WARN_FROM * limit and not was_refused:
         return None
-    state = "fail" if used >= limit else "will fail at 100%"
+    state = "will fail at 100%"
+    if was_refused:
+        state = "fail" if used >= limit else f"of {space.refused_bytes:,} bytes or more fail"
     text = f"history is at {100 * used // max(limit, 1)}% of max_size, and overwrites {state}"
-    return f"limit {state}", f"{text}; {way_out}, or raise the limit with `cowfs config set max_size SIZE`"
+    return f"limit {was_refused}", f"{text}; {way_out}, or raise the limit with `cowfs config set max_size SIZE`"
 
 
 class Upkeep:
@@ -45,17 +51,18 @@ class Upkeep:
                 self.tend()
             except (OSError, CowfsError) as error:
                 log.error("upkeep failed: %s", error)
+            # A full disk wakes us with every refusal.
+            time.sleep(_REST_S)
             wake.wait(_INTERVAL_S)
 
     def tend(self) -> None:
         site, store = self._site, self._site.store
         try:
-            # A full disk would only make this fail, and start it again.
-            if not store.space.is_short:
-                with store.upkeep_lock:
+            with store.upkeep_lock:
+                with suppress(OSError):
                     store.tables.fold()
-                    if is_due(site):
-                        collect(site)
+                if is_due(site):
+                    collect(site)
         finally:
             site.apply_size_limit(_STRIDE)
             kind, text = space_warning(site) or ("", "")

@@ -16,18 +16,9 @@ Batch = list[dict[bytes, bytes | None]]
 
 _MAP_SIZES = (1 << 44, 1 << 40, 1 << 36, 1 << 32)
 _SCAN_ROWS = 256
+_FULL_BELOW = 4 << 20
 _DATA = "db/data.mdb"
 _COMPACTED = "db/compacted.mdb"
-
-
-@contextmanager
-def _as_os_errors() -> Iterator[None]:
-    try:
-        yield
-    except (lmdb.MapFullError, lmdb.DiskError) as error:
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
-    except lmdb.Error as error:
-        raise OSError(errno.EIO, str(error)) from error
 
 
 class Database:
@@ -42,13 +33,27 @@ class Database:
             os.unlink(_COMPACTED, dir_fd=store_fd)
         self._open()
 
+    @contextmanager
+    def _as_os_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except lmdb.Error as error:
+            # LMDB calls a short write an I/O error.
+            disk = os.fstatvfs(self._store_fd)
+            is_full = (
+                isinstance(error, lmdb.MapFullError | lmdb.DiskError) or disk.f_bavail * disk.f_frsize < _FULL_BELOW
+            )
+            raise (
+                OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) if is_full else OSError(errno.EIO, str(error))
+            ) from error
+
     def _open(self) -> None:
         # By descriptor, because the store's path may lead through our own mount.
         path = f"/proc/self/fd/{self._store_fd}/db"
         options: dict[str, Any] = {"max_dbs": 64, "mode": 0o700, "readahead": False}
         if not os.path.exists(f"{path}/data.mdb"):
             options["lib_version"] = 0
-        with _as_os_errors():
+        with self._as_os_errors():
             # As much as the address space allows, once: growing a map invalidates its readers.
             for map_size in _MAP_SIZES:
                 try:
@@ -69,7 +74,7 @@ class Database:
     def scan(self, table: int, start: bytes) -> Iterator[tuple[bytes, bytes]]:
         """In short transactions, since a long one pins old pages."""
         while True:
-            with self._lock, _as_os_errors(), self._env.begin(db=self._tables[table]) as txn:
+            with self._lock, self._as_os_errors(), self._env.begin(db=self._tables[table]) as txn:
                 cursor = txn.cursor()
                 if not cursor.set_range(start):
                     return
@@ -82,7 +87,7 @@ class Database:
             return next((key for key in txn.cursor().iterprev(values=False) if key not in skipping), b"")
 
     def commit(self, batch: Batch) -> None:
-        with _as_os_errors(), self._env.begin(write=True) as txn:
+        with self._as_os_errors(), self._env.begin(write=True) as txn:
             for table, writes in zip(self._tables, batch, strict=True):
                 txn.cursor(table).putmulti(sorted((key, value) for key, value in writes.items() if value is not None))
                 for key in [key for key, value in writes.items() if value is None]:
@@ -100,7 +105,7 @@ class Database:
         """LMDB's file never shrinks, and its free pages keep their bytes. A copy has neither fault."""
         fd = os.open(_COMPACTED, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600, dir_fd=self._store_fd)
         try:
-            with _as_os_errors():
+            with self._as_os_errors():
                 self._env.copyfd(fd, compact=True)
             os.fsync(fd)
         except OSError:

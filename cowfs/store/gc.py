@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from cowfs.store.records import Change, File, Held
+from cowfs.store.records import NO_RUN, Change, File, Held
 from cowfs.store.store import Store
 from cowfs.store.tables import Table, key_number, number_key
 
 _DELETES_PER_FOLD = 50_000
+# A step notes its excluded changes only now and then.
+_EXCLUDED_SLACK_NS = 10**9
 
 
 @dataclass
@@ -78,24 +80,23 @@ def _delete(store: Store, table: Table, keys: Iterable[bytes]) -> None:
 
 
 def drop_old_steps(store: Store, live_runs: Iterable[int]) -> None:
-    """Steps and runs with nothing left after the horizon. Call it only when no process can still add to them."""
+    """Drop the runs, and the steps of no run, with nothing left to tell after the horizon."""
     horizon, horizon_ns = store.journal.horizon
     with store.gate:
-        tallies, kept_runs = dict(store.journal.tallies.items()), set(live_runs)
-        steps = list(store.steps.values())
+        tallies, steps = dict(store.journal.tallies.items()), list(store.steps.values())
+        recent = {
+            step.id
+            for step in steps
+            if (step.id in tallies and tallies[step.id].last_seq > horizon)
+            or max(step.started_ns, step.excluded_ns + _EXCLUDED_SLACK_NS) > horizon_ns
+            or step.id == store.steps.last
+        }
+        kept_runs = {*live_runs, store.runs.last, *(step.run for step in steps if step.id in recent)} - {NO_RUN}
+        kept_runs |= {run.id for run in store.runs.values() if (run.ended_ns or 0) > horizon_ns}
         for step in steps:
-            ends_at = tallies[step.id].last_seq if step.id in tallies else step.after_seq
-            if ends_at > horizon or step.started_ns > horizon_ns or step.id == store.steps.last:
-                kept_runs.add(step.run)
-        for step in steps:
-            if step.run not in kept_runs or (not step.run and step.id != store.steps.last and _is_old(store, step.id)):
+            if step.id not in recent and step.run not in kept_runs:
                 store.steps.put(step.id, None)
                 store.journal.tallies.put(step.id, None)
         for key, _ in store.tables.scan(Table.RUNS):
-            if key_number(key) not in kept_runs and key_number(key) != store.runs.last:
+            if key_number(key) not in kept_runs:
                 store.runs.put(key_number(key), None)
-
-
-def _is_old(store: Store, step: int) -> bool:
-    tally = store.journal.tallies.get(step)
-    return tally is not None and tally.last_seq <= store.journal.horizon.seq

@@ -67,7 +67,7 @@ class Segment:
 
     def sync(self) -> None:
         size = self.size
-        if size == self._synced_size:
+        if size == self._synced_size or self._fd < 0:
             return
         os.fdatasync(self._fd)
         if not self._name_is_durable:
@@ -83,6 +83,7 @@ class Segment:
     def close(self) -> None:
         if self._fd >= 0:
             os.close(self._fd)
+            self._fd = -1
 
 
 def existing_segments(folder_fd: int) -> list[Segment]:

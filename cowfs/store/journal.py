@@ -23,11 +23,12 @@ class Horizon(NamedTuple):
 class Journal:
     """Changes are numbered from 1 with no gaps. One is open at a time: `begin`, then `finish` or `cancel`."""
 
-    def __init__(self, tables: Tables, clock: Callable[[], int]) -> None:
+    def __init__(self, tables: Tables, clock: Callable[[], int], on_first_of_step: Callable[[Change], object]) -> None:
+        self._on_first_of_step = on_first_of_step
         self._tables = tables
         self._clock = clock
         self.changes = Rows(tables, Table.CHANGES, Change)
-        self.tallies = Rows(tables, Table.TALLIES, Tally)
+        self.tallies = Rows(tables, Table.TALLIES, Tally, skips_damaged=True)
         # An era is a stretch in which the clock never stepped back: first sequence number -> its time.
         self._eras = Rows(tables, Table.ERAS, int)
         self.horizon = Horizon(*_HORIZON.unpack(tables.get(Table.META, b"horizon") or bytes(_HORIZON.size)))
@@ -74,7 +75,10 @@ class Journal:
         seq = self.next_seq
         change.done = True
         self.changes.put(seq, change)
-        tally = self.tallies.get(change.step) or Tally(seq, seq, {})
+        tally = self.tallies.get(change.step)
+        if tally is None:
+            tally = Tally(seq, seq, {})
+            self._on_first_of_step(change)
         tally.last_seq = seq
         tally.counts[change.op] = tally.counts.get(change.op, 0) + 1
         self.tallies.put(change.step, tally)

@@ -86,8 +86,8 @@ class Image(Struct, array_like=True, gc=False):
     link_target: bytes | None = None
     # Of all the old contents of a small file, at the first write after an open.
     digest: bytes | None = None
-    # The bytes that this change destroyed were purged, or never saved because of --no-redo.
-    unsaved: bool = False
+    # (start, end) of destroyed bytes that were purged, or never saved because of --no-redo.
+    unsaved: tuple[int, ...] = ()
 
 
 class Entry(Struct, array_like=True, gc=False):

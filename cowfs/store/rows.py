@@ -26,7 +26,9 @@ def _pack(number: int, row: object) -> bytes:
 
 
 class Rows(Generic[Row]):
-    def __init__(self, tables: Tables, table: Table, row_type: type[Row]) -> None:
+    def __init__(self, tables: Tables, table: Table, row_type: type[Row], *, skips_damaged: bool = False) -> None:
+        """With `skips_damaged` a damaged row reads as missing, so that it spoils only what needs it."""
+        self._skips_damaged = skips_damaged
         self._tables = tables
         self.table = table
         self._decode = msgspec.msgpack.Decoder(row_type).decode
@@ -38,13 +40,21 @@ class Rows(Generic[Row]):
             raise DamagedRowError(self.table, number, "damaged")
         return self._decode(payload)
 
+    def _usable(self, number: int, value: bytes) -> Row | None:
+        try:
+            return self.unpack(number, value)
+        except DamagedRowError:
+            if self._skips_damaged:
+                return None
+            raise
+
     def new_number(self) -> int:
         self.last += 1
         return self.last
 
     def get(self, number: int) -> Row | None:
         value = self._tables.get(self.table, number_key(number)) if 0 <= number < 1 << 64 else None
-        return None if value is None else self.unpack(number, value)
+        return None if value is None else self._usable(number, value)
 
     def __getitem__(self, number: int) -> Row:
         row = self.get(number)
@@ -62,7 +72,8 @@ class Rows(Generic[Row]):
     def items(self, first: int = 0) -> Iterator[tuple[int, Row]]:
         for key, value in self._tables.scan(self.table, number_key(first)):
             number = key_number(key)
-            yield number, self.unpack(number, value)
+            if (row := self._usable(number, value)) is not None:
+                yield number, row
 
     def values(self) -> Iterator[Row]:
         return (row for _, row in self.items())

@@ -18,6 +18,8 @@ _LARGE_RESERVE = 64 << 20
 _LOW_DISK = 4 << 30
 _RESERVE_STEP = 256 << 10
 _CHECKED_SAVE = 256 << 10
+# Each segment of the log needs an inode.
+_SPARE_INODES = [f"reserve.{number}" for number in range(4)]
 _HELD_BYTES = b"held_bytes"
 
 
@@ -26,6 +28,7 @@ class Space:
 
     def __init__(self, store_fd: int, tables: Tables) -> None:
         self._tables = tables
+        self._store_fd = store_fd
         self._fd = os.open(_RESERVE, os.O_RDWR | os.O_CREAT, 0o600, dir_fd=store_fd)
         self.held_bytes = key_number(tables.get(Table.META, _HELD_BYTES) or b"")
         # What may still be stored under the size limit. Upkeep sets it, and is woken as it runs down.
@@ -33,15 +36,15 @@ class Space:
         self.wake_at: float = float("-inf")
         self.needs_upkeep = threading.Event()
         self.is_short = False
+        # The size of the last change that the limit refused.
+        self.refused_bytes = 0
 
     def disk_bytes(self) -> int:
         disk = os.fstatvfs(self._fd)
         return disk.f_blocks * disk.f_frsize
 
     def free_bytes(self) -> int:
-        disk = os.fstatvfs(self._fd)
-        # A filesystem that reports no size, such as ramfs, has no limit that we can see.
-        return (disk.f_bavail if os.geteuid() else disk.f_bfree) * disk.f_frsize if disk.f_blocks else 1 << 62
+        return free_bytes(self._fd)
 
     def reserve_bytes(self) -> int:
         return os.fstat(self._fd).st_blocks * 512
@@ -53,6 +56,8 @@ class Space:
         wanted = _LARGE_RESERVE if self.free_bytes() < _LOW_DISK else _SMALL_RESERVE
         try:
             os.posix_fallocate(self._fd, 0, min(wanted, self.disk_bytes() // 16) or _SMALL_RESERVE)
+            for name in _SPARE_INODES:
+                os.close(os.open(name, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=self._store_fd))
         except OSError as error:
             self.is_short = error.errno in FULL
         else:
@@ -65,6 +70,10 @@ class Space:
         os.ftruncate(self._fd, max(0, had - size))
         self.is_short = True
         self.needs_upkeep.set()
+        for name in () if os.fstatvfs(self._fd).f_ffree else _SPARE_INODES:
+            with suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=self._store_fd)
+                return True
         return had > 0
 
     def with_reserve(self, work: Callable[[], Result]) -> Result:
@@ -84,6 +93,8 @@ class Space:
     def admit_saving(self, size: int, *, over_limit: bool = False) -> None:
         """Refuse at once what may not fit, since half of it would fill the disk for nothing."""
         if (size > self.allowance and not over_limit) or (size > _CHECKED_SAVE and size > self.free_bytes()):
+            if size > self.allowance and not over_limit:
+                self.refused_bytes = size
             self.needs_upkeep.set()
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
@@ -108,3 +119,9 @@ class Space:
 def own_bytes(status: os.stat_result) -> int:
     """The space that only this name keeps in use."""
     return status.st_blocks * 512 if status.st_nlink == 1 else 0
+
+
+def free_bytes(fd: int) -> int:
+    disk = os.fstatvfs(fd)
+    # A filesystem that reports no size, such as ramfs, has no limit that we can see.
+    return (disk.f_bavail if os.geteuid() else disk.f_bfree) * disk.f_frsize if disk.f_blocks else 1 << 62

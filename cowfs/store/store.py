@@ -8,7 +8,7 @@ from cowfs.errors import CowfsError
 from cowfs.store.blocks import Blocks
 from cowfs.store.files import Files
 from cowfs.store.journal import Journal
-from cowfs.store.records import Mark, Run, Step, StepKind
+from cowfs.store.records import NO_RUN, Mark, Run, Step, StepKind
 from cowfs.store.rows import Rows
 from cowfs.store.space import Space
 from cowfs.store.tables import Table, Tables
@@ -34,10 +34,10 @@ class Store:
             ) from error
         self.blocks = Blocks(self.tables, on_stored=self.space.spend)
         self.files = Files(self.tables)
-        self.journal = Journal(self.tables, clock)
-        self.runs = Rows(self.tables, Table.RUNS, Run)
-        self.steps = Rows(self.tables, Table.STEPS, Step)
-        self.marks = Rows(self.tables, Table.MARKS, Mark)
+        self.journal = Journal(self.tables, clock, lambda first: self.step_in_use(first.step, first.run, first.uid))
+        self.runs = Rows(self.tables, Table.RUNS, Run, skips_damaged=True)
+        self.steps = Rows(self.tables, Table.STEPS, Step, skips_damaged=True)
+        self.marks = Rows(self.tables, Table.MARKS, Mark, skips_damaged=True)
         self.areas = Rows(self.tables, Table.AREAS, bytes)
 
     def begin_step(self, run: int, kind: StepKind, command: bytes, uid: int, *, outside: bool = False) -> Step:
@@ -45,6 +45,15 @@ class Store:
             step = Step(self.steps.new_number(), run, kind, command, uid, self.clock(), self.journal.last_seq, outside)
             self.steps.put(step.id, step)
             return step
+
+    def step_in_use(self, number: int, run: int, uid: int) -> Step:
+        """gc may have dropped a step whose process then went on."""
+        step = self.steps.get(number)
+        if step is None:
+            step = Step(number, run, StepKind.COMMAND, b"(an older command)", uid, self.clock(), self.journal.last_seq)
+            step.outside = run == NO_RUN
+            self.steps.put(number, step)
+        return step
 
     def close(self) -> None:
         self.space.close()

@@ -151,19 +151,23 @@ class Tables:
     def fold(self) -> None:
         """Move every write so far into LMDB. Raises OSError if the disk has no room; nothing is lost then."""
         with self._fold_lock:
-            # After a failure, the last batch goes first, so that retries do not pile up segments.
-            self._commit_retired()
             with self._lock:
                 if any(self._fresh):
                     self._retired.append(self._segment)
                     self._segment = Segment(self._log_fd, self._segment.number + 1)
-                    self._folding, self._fresh = self._fresh, _empty_batch()
-            self._commit_retired()
-
-    def _commit_retired(self) -> None:
-        if self._retired:
+                    # Joined to a batch that failed, so that what gc has deleted since needs no room.
+                    for folding, fresh in zip(self._folding, self._fresh, strict=True):
+                        folding.update(fresh)
+                    self._fresh = _empty_batch()
+            if not self._retired:
+                return
             self._folding[Table.META][_FOLDED] = number_key(self._retired[-1].number)
-            self.database.commit(self._folding)
+            try:
+                self.database.commit(self._folding)
+            except OSError:
+                self._retired[-1].sync()
+                self._retired[-1].close()
+                raise
             self._folding = _empty_batch()
             while self._retired:
                 self._retired.pop().remove()

@@ -13,7 +13,7 @@ def small(request, cowfs, sandbox):
     if request.param == "ext4":
         sandbox.arrange("truncate -s 64M image; mkfs.ext4 -q -m 0 -N 4000 image; mkdir disk; mount -o loop image disk")
     else:
-        sandbox.arrange("mkdir disk; mount -t tmpfs -o size=64m disk disk")
+        sandbox.arrange("mkdir disk; mount -t tmpfs -o size=64m,nr_inodes=4000 disk disk")
     sandbox.arrange("mkdir disk/project")
     driver = cowfs.at(sandbox.root / "disk/project").with_env(COWFS_STORE=sandbox.root / "disk/store")
     driver.outside("head -c 8M /dev/urandom > big; mkdir many; for n in $(seq 500); do echo $n > many/$n; done")
@@ -60,3 +60,37 @@ def test_gc_frees_a_full_disk_and_writing_goes_on(small):
     small.inside("echo again > many/1")
     small("undo")
     assert small.outside("cat many/1") == "1\n"
+
+
+def test_gc_frees_a_full_disk_of_overwritten_bytes_that_are_not_yet_folded(small):
+    small.inside(f"truncate -s 0 big; {FILL}")
+    small("gc", "--before", "now", "--yes")
+    small.inside("head -c 2M /dev/zero > again")
+
+
+def test_a_file_with_another_name_can_be_deleted_and_brought_back(small):
+    small.outside(f"ln big twin; {FILL}")
+    before = small.outside(FINGERPRINT)
+    small.inside("rm twin")
+    small("undo")
+    assert small.outside(FINGERPRINT) == before
+
+
+def test_with_no_inodes_left_deleting_and_rollback_work(small):
+    before = small.outside(FINGERPRINT)
+    small.outside("mkdir ../empties; n=0; while true > ../empties/$n; do n=$((n + 1)); done")
+    small.inside("rm big many/1")
+    small("undo")
+    assert small.outside(FINGERPRINT) == before
+
+
+def test_a_rollback_that_would_not_fit_the_folder_s_disk_changes_nothing(cowfs, sandbox):
+    sandbox.arrange("mkdir disk; mount -t tmpfs -o size=32m disk disk; mkdir disk/project")
+    agent = cowfs.at(sandbox.root / "disk/project")
+    before = agent.outside(f"head -c 20M /dev/urandom > big; {FINGERPRINT}")
+    agent.mount(".")
+    agent.inside("echo small > big; head -c 25M /dev/zero > junk")
+    assert_one_line(agent("undo", status=1), "no room", "--no-redo")
+    assert agent.outside("cat big") == "small\n"
+    agent("undo", "--no-redo")
+    assert agent.outside(FINGERPRINT) == before

@@ -52,9 +52,11 @@ def test_a_run_can_look_mark_and_undo_only_its_own_steps(mounted, project):
         cowfs undo
         ! cowfs rollback --run 1
         ! cowfs rollback --step 1 --only
-        cowfs rollback --to '1 hour ago'
+        cowfs rollback --to '1 hour ago' || echo "exit $?"
     """)
     assert "mark mine" in output
+    assert "keeps the changes of run 1" in output
+    assert output.endswith("exit 3\n")
     assert ((project / "a").exists(), (project / "b").exists()) == (False, True)
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from cowfs.errors import CowfsError
 from cowfs.service.upkeep import Upkeep
+from cowfs.store.tables import Table, number_key
 from tests.support.random_changes import change_at_random, populate
 from tests.support.tree import assert_same
 
@@ -92,3 +93,72 @@ def test_gc_never_takes_what_a_later_mark_needs(scene, seed):
         mark, tree = random.choice(trees)
         assert scene.rollback(mark=mark)["left"] == []
         assert_same(tree, scene.snapshot())
+
+
+def test_a_collected_mark_cannot_be_pinned(scene, days):
+    scene.ask("gc", mark=days[5])
+    with pytest.raises(CowfsError, match="collected"):
+        scene.ask("mark", name=days[0], pin=True)
+
+
+def test_a_step_that_gc_dropped_can_go_on(scene, days):
+    scene.actor = scene.actor._replace(run=0, step=2)
+    scene.ask("gc", mark=days[5])
+    assert scene.store.steps.get(2) is None
+    mark = scene.mark()
+    scene.create("late")
+    assert scene.rollback(mark=mark, force=True)["left"] == []
+    assert not (scene.root / "late").exists()
+
+
+def test_undo_of_a_half_collected_step_is_refused(scene):
+    scene.create("first")
+    mark = scene.mark()
+    scene.create("second")
+    scene.ask("gc", mark=mark)
+    with pytest.raises(CowfsError, match="collected"):
+        scene.rollback("undo")
+
+
+def test_a_damaged_step_spoils_only_the_rollbacks_that_span_it(scene, days):
+    scene.store.tables.put(Table.STEPS, number_key(3), b"damaged row")
+    with pytest.raises(CowfsError, match="fsck"):
+        scene.rollback(mark=days[0])
+    assert scene.rollback(mark=days[5])["left"] == []
+    assert len(scene.ask("fsck")["problems"]) == 1
+
+
+def test_a_refusal_by_the_size_limit_is_explained_and_spares_deletes(scene):
+    (scene.root / "big").write_bytes(bytes(range(256)) * 8192)
+    os.link(scene.root / "big", scene.root / "link")
+    tend(scene, max_size="1MiB")
+    with pytest.raises(OSError, match="No space"):
+        scene.truncate("big", 0)
+    assert "2,097,152 bytes" in tend(scene)[0]
+    scene.unlink("link")
+
+
+def test_what_no_redo_gave_up_spoils_only_the_moments_that_need_it(scene):
+    (scene.root / "file").write_bytes(b"x" * 20_000)
+    before, first = scene.snapshot(), scene.mark()
+    scene.write("file", 0, b"agent")
+    second = scene.mark()
+    for _ in range(2):
+        assert scene.rollback(mark=first, no_redo=True)["left"] == []
+        assert_same(before, scene.snapshot())
+    assert len(scene.rollback(mark=second)["left"]) == 1
+
+
+def test_a_file_rebuilt_after_no_redo_is_not_taken_for_the_one_given_up(scene):
+    scene.volume.area = None
+    (scene.root / "file").write_bytes(b"first")
+    present = scene.mark()
+    scene.unlink("file")
+    absent = scene.mark()
+    scene.rollback(mark=present)
+    scene.overwrite("file", b"other")
+    edited = scene.mark()
+    scene.rollback(mark=absent, no_redo=True)
+    scene.rollback(mark=present)
+    assert len(scene.rollback(mark=edited)["left"]) == 1
+    assert (scene.root / "file").read_bytes() == b"first"

@@ -1,0 +1,57 @@
+import os
+from pathlib import Path
+
+import pytest
+
+SECRET = "it's-a-secret-0123456789"
+
+
+def traces(scene):
+    """Saved blocks may be compressed, so those are read back as well."""
+    needle, store = SECRET[5:].encode(), scene.store
+    files = [path for path in Path(scene.store_path).rglob("*") if not path.name.startswith("reserve")]
+    found = [path for path in files if path.is_symlink() and needle in os.fsencode(os.readlink(path))]
+    found += [path for path in files if path.is_file() and needle in path.read_bytes()]
+    extents = [part for change in store.journal.changes.values() for image in change.images for part in image.extents]
+    return found + [True] * (needle in b"".join(map(store.blocks.read, extents)))
+
+
+def purge(scene, *paths):
+    assert traces(scene) or scene.store.tables.fold() or traces(scene)
+    report = scene.ask("purge", paths=[str(scene.root / path) for path in paths], text=None if paths else SECRET)
+    assert (traces(scene), report["warnings"]) == ([], [])
+
+
+@pytest.mark.parametrize("asked", ["old", "old/key", "new/key"])
+@pytest.mark.parametrize("moved_first", [False, True])
+def test_a_path_is_followed_through_the_move_of_its_folder(scene, asked, moved_first):
+    (scene.root / "old").mkdir()
+    (scene.root / "old/key").write_text(SECRET)
+    if moved_first:
+        scene.rename("old", "new")
+        scene.remove_tree("new")
+    else:
+        scene.overwrite("old/key", b"clean")
+        scene.rename("old", "new")
+    purge(scene, asked)
+
+
+def test_a_text_is_found_across_pages_that_two_writes_saved(scene):
+    (scene.root / "file").write_bytes(b"x" * 4085 + SECRET.encode())
+    scene.write("file", 0, b"y" * 4096)
+    scene.write("file", 4096, b"y" * 100)
+    purge(scene)
+
+
+def test_a_text_is_found_in_a_symlink_an_attribute_and_a_quoted_command(scene):
+    (scene.root / "link").symlink_to(SECRET)
+    os.setxattr(scene.root, "user.key", SECRET.encode())
+    scene.unlink("link")
+    scene.remove_xattr("", b"user.key")
+    scene.ask("begin_run", command=["echo", SECRET], cwd="/", uid=0)
+    purge(scene)
+
+
+def test_a_text_in_a_name_is_reported_as_staying(scene):
+    scene.create(SECRET)
+    assert "name" in scene.ask("purge", paths=[], text=SECRET)["warnings"][0]
