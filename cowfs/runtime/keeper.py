@@ -11,6 +11,7 @@ import os
 import resource
 import select
 import signal
+import subprocess
 import sys
 import time
 from contextlib import closing, suppress
@@ -24,6 +25,7 @@ from cowfs.paths import to_bytes
 from cowfs.runtime.channel import Channel, Message
 from cowfs.runtime.daemon import run_daemon
 from cowfs.runtime.isolation import isolate_from_files
+from cowfs.runtime.namespace import in_child
 from cowfs.runtime.processes import read_process, tagged_run
 from cowfs.runtime.rescue import FORCE_SIGNAL, KEEPER_NAME
 from cowfs.runtime.setting import Setting, prepare
@@ -112,6 +114,8 @@ class Keeper:
                     os.close(fd)
             case "stop_letting_through":
                 self._mounter.stop_letting_through(to_bytes(request["path"]))
+            case "notify":
+                _notify(request["command"], request["text"])
             case "keep":
                 self._setting.temporary = False
             case "uncover":
@@ -211,6 +215,15 @@ class Keeper:
                 _sync_log(self._setting.store_fd)
                 note_orderly_end(self._setting.store_fd)
         os._exit(0)
+
+
+def _notify(command: str, text: str) -> None:
+    """Nobody waits for the command, so it may hang, or write to a covered folder."""
+
+    def start() -> None:
+        subprocess.Popen(command, shell=True, env=os.environ | {"COWFS_MESSAGE": text}, start_new_session=True)
+
+    in_child(start)
 
 
 def _sync_log(store_fd: int) -> None:
