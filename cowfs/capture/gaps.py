@@ -46,12 +46,11 @@ class _Note(msgspec.Struct):
 
 
 class Loss(msgspec.Struct, array_like=True):
-    """Spoils a rollback to any moment from `first_seq` to `last_seq`."""
-
     path: bytes
     reason: str
     first_seq: int
     last_seq: int
+    found_ns: int = msgspec.field(default_factory=time.time_ns)
 
 
 class _Record(NamedTuple):
@@ -84,9 +83,17 @@ def note_orderly_end(store_fd: int) -> None:
         os.fsync(store_fd)
 
 
-def losses(store: Store) -> list[Loss]:
+def _losses(store: Store) -> list[Loss]:
     stored = store.tables.get(Table.META, _GAPS)
-    return msgspec.msgpack.decode(stored, type=list[Loss]) if stored else []
+    kept = msgspec.msgpack.decode(stored, type=list[Loss]) if stored else []
+    return [loss for loss in kept if loss.last_seq >= store.journal.horizon.seq]
+
+
+def losses_since(store: Store, after_seq: int, moment_ns: int) -> list[Loss]:
+    """Those that spoil a rollback to this moment."""
+    return [
+        loss for loss in _losses(store) if loss.first_seq <= after_seq <= loss.last_seq and moment_ns < loss.found_ns
+    ]
 
 
 class CutOff:
@@ -131,7 +138,7 @@ class CutOff:
         if guessed and lost_records and not self._store.journal.syncs_every_change:
             found.setdefault(guessed.path, Loss(guessed.path, _AHEAD, 0, last_seq))
         if found:
-            self._store.tables.put(Table.META, _GAPS, msgspec.msgpack.encode([*losses(self._store), *found.values()]))
+            self._store.tables.put(Table.META, _GAPS, msgspec.msgpack.encode([*_losses(self._store), *found.values()]))
         with suppress(OSError):
             self._store.tables.sync()
             note_orderly_end(self._store.fd)
@@ -158,7 +165,7 @@ class CutOff:
                 fd = self._locator.area_fd(area)
                 for name in os.listdir(fd):
                     if name.isdecimal() and int(name) > self._store.journal.last_seq:
-                        new_name = f"lost-{self._noted_ns}-{name}"
+                        new_name = f"{name}-{self._noted_ns}"
                         os.rename(name, new_name, src_dir_fd=fd, dst_dir_fd=fd)
                         yield os.path.join(path, new_name.encode())
 
