@@ -9,6 +9,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 import msgspec
@@ -21,7 +22,7 @@ from cowfs.capture.tree import Node
 from cowfs.errors import CowfsError
 from cowfs.settings import read_settings
 from cowfs.store.blocks import DamagedBlockError
-from cowfs.store.records import HOLE, Change, Extent, Op, Stat
+from cowfs.store.records import HOLE, NO_FILE, Change, Extent, Op, Slot, Stat
 from cowfs.store.store import Store
 from cowfs.store.tables import Table
 
@@ -130,8 +131,10 @@ class CutOff:
                     found[folder] = Loss(folder, _MORE, 0, last_seq)
                     break
                 found[path] = Loss(path, reason, 0, last_seq)
+        for path in islice(self._names_left_halfway(), _MAX_LOSSES):
+            found.setdefault(path, Loss(path, _BEHIND, 0, last_seq))
         for file, record in records.items():
-            if record.result and len(found) < 2 * _MAX_LOSSES and (behind := self._path_if_behind(file, record)):
+            if record.result and len(found) < 3 * _MAX_LOSSES and (behind := self._path_if_behind(file, record)):
                 # A rollback to an earlier moment notices this by itself.
                 found.setdefault(behind, Loss(behind, _BEHIND, record.seq, last_seq))
         lost_records = self._has_rebooted or any(loss.reason != _BEHIND for loss in found.values())
@@ -143,19 +146,41 @@ class CutOff:
             self._store.tables.sync()
             note_orderly_end(self._store.fd)
 
-    def _latest_records(self) -> dict[int, _Record]:
-        """The last word on each file that changed in the last minute of the history."""
-        changes, records, newest_ns = self._store.journal.changes, dict[int, _Record](), 0
-        for seq in range(self._store.journal.last_seq, 0, -1):
-            change = changes.get(seq)
-            if change is None or change.time_ns < max(newest_ns - _UNWRITTEN_NS, self._noted_ns):
+    def _recent_changes(self) -> Iterator[tuple[int, Change]]:
+        """Those of the last minute of the history, newest first."""
+        journal, newest_ns = self._store.journal, 0
+        for seq in range(journal.last_seq, journal.horizon.seq, -1):
+            change = journal.changes[seq]
+            if change.time_ns < max(newest_ns - _UNWRITTEN_NS, self._noted_ns):
                 break
             newest_ns = newest_ns or change.time_ns
+            yield seq, change
+
+    def _latest_records(self) -> dict[int, _Record]:
+        """The last word on each file."""
+        records: dict[int, _Record] = {}
+        for seq, change in self._recent_changes():
             for image in change.images:
                 if image.file not in records:
                     overwritten = image.extents if change.op is Op.WRITE else ()
                     records[image.file] = _Record(seq, change.new_path or change.path, image.after, overwritten)
         return records
+
+    def _names_left_halfway(self) -> Iterator[bytes]:
+        """A rollback passes over a name that ended as it began, such as a temporary file's."""
+        final: dict[Slot, int] = {}
+        round_trips: dict[Slot, None] = {}
+        for _, change in self._recent_changes():
+            for entry in change.entries:
+                if final.setdefault((entry.folder, entry.name), entry.after) == entry.before:
+                    round_trips[entry.folder, entry.name] = None
+        for folder_id, name in round_trips:
+            self._locator.trim()
+            with suppress(OSError):
+                if folder := self._locator.find(folder_id):
+                    found = self._locator.child(folder, name)
+                    if (self._locator.file_id(found[0]) if found else NO_FILE) != final[folder_id, name]:
+                        yield folder.path_of(name)
 
     def _set_orphans_aside(self) -> Iterator[bytes]:
         """A held file is named after its change. That number will be used again if the change was lost."""
