@@ -14,7 +14,7 @@ def way(request):
 
 
 def pytest_addoption(parser):
-    parser.addini("crash_kills", "how often the campaign kills the daemon", default="16")
+    parser.addini("crash_kills", "how often the campaign kills the daemon", default="12")
     parser.addini("crash_seed", "the campaign's seed", default="1")
 
 

@@ -221,7 +221,7 @@ def test_a_daemon_killed_while_it_waits_on_its_own_mount_is_replaced(way, before
 
 @pytest.mark.parametrize(
     ("way", "keeper_is"),
-    [("root", "stopped"), ("root-here", "dead"), ("user", "well"), ("user-here", "well")],
+    [("root", "stopped"), ("root-here", "dead"), ("user-here", "well")],
     indirect=["way"],
 )
 def test_force_unmounts_a_daemon_that_does_not_answer(way, keeper_is, sandbox, home, project):

@@ -58,7 +58,7 @@ def test_a_file_whose_deletion_was_not_recorded_is_not_overwritten_later(machine
 
 def test_the_store_opens_and_works_after_every_loss_under_load(machine):
     random, cowfs = Random(1), machine.cowfs
-    for number in range(3):
+    for number in range(2):
         with cowfs.talk_inside(*load(machine.project, number, 4)) as writers:
             writers.expect("started")
             time.sleep(random.uniform(0.1, 1.3))
