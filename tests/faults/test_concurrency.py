@@ -72,6 +72,7 @@ def test_a_file_that_both_runs_changed_is_kept_and_named(mounted, project):
     assert [(project / name).read_text() for name in "ab"] == ["first\nsecond\n", "b0\n"]
 
 
+@pytest.mark.parametrize("way", ["root-here", "user"], indirect=True)
 def test_a_detached_process_still_belongs_to_its_run(way, sandbox, home, project):
     cowfs = way.cowfs
     cowfs.outside(f"echo a0 > a; mkfifo {home}/go")

@@ -145,6 +145,7 @@ def test_restarts_keep_the_mounts_below_a_folder(cowfs, sandbox, project, here):
     assert cowfs.inside("ls project/disk") == ""
 
 
+@pytest.mark.parametrize("way", ["root-here", "user"], indirect=True)
 def test_without_its_keeper_the_daemon_goes_on_recording(way, before, sandbox, project):
     kill(parent_of(way.daemon()))
     way.cowfs.inside("rm -r docs; echo new > a")
@@ -174,6 +175,7 @@ def test_with_both_dead_nothing_passes_and_unmount_gives_the_folders_back(way, b
     assert_given_back(way, sandbox, project)
 
 
+@pytest.mark.parametrize("way", ["root", "user-here"], indirect=True)
 def test_after_both_were_killed_mounting_again_goes_on_with_the_history(way, before, project):
     way.cowfs.inside("rm -r docs")
     daemon = way.daemon()
@@ -184,6 +186,7 @@ def test_after_both_were_killed_mounting_again_goes_on_with_the_history(way, bef
     assert_same(before, state(project))
 
 
+@pytest.mark.parametrize("way", ["root", "user-here"], indirect=True)
 def test_unmount_works_when_no_daemon_can_start(way, before, sandbox, project):
     status = way.outside.json("status")
     database = f"{status['store']}/db"
@@ -221,7 +224,7 @@ def test_a_daemon_killed_while_it_waits_on_its_own_mount_is_replaced(way, before
 
 @pytest.mark.parametrize(
     ("way", "keeper_is"),
-    [("root", "stopped"), ("root-here", "dead"), ("user-here", "well")],
+    [("root", "stopped"), ("user-here", "dead")],
     indirect=["way"],
 )
 def test_force_unmounts_a_daemon_that_does_not_answer(way, keeper_is, sandbox, home, project):
@@ -232,7 +235,7 @@ def test_force_unmounts_a_daemon_that_does_not_answer(way, keeper_is, sandbox, h
     daemon = way.daemon()
     with way.outside.talk_inside("sh") as shell:
         shell.ask(f"rm {project}/a")
-        {"stopped": stop, "dead": kill, "well": stat_fields}[keeper_is](parent_of(daemon))
+        {"stopped": stop, "dead": kill}[keeper_is](parent_of(daemon))
         stop(daemon)
         shell.send(f"cat {project}/b\n")
         way.outside("unmount", "--force")

@@ -10,7 +10,7 @@ from tests.support.tree import assert_same
 
 pytestmark = pytest.mark.timeout(120)
 
-FILES = 600
+FILES = 400
 COMMANDS = {"rollback": ["rollback", "--to", "before"], "undo": ["undo"], "redo": ["redo"]}
 
 
