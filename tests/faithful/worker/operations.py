@@ -86,7 +86,8 @@ class Side:
     def save(self, path, seed, length):
         fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK, 0o666)
         try:
-            return os.write(fd, _pattern(seed, length))
+            # Not write, which a FIFO would take without telling the mount to move its times.
+            return os.pwrite(fd, _pattern(seed, length), 0)
         finally:
             os.close(fd)
 
