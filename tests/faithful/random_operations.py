@@ -12,7 +12,8 @@ PEOPLE = ["root", "root", "ann", "ann", "bob"]
 NAMES = "abcdef"
 # Either side of a page and of a block in the store.
 SIZES = [0, 1, 100, 4095, 4096, 4097, 20_000, 65_535, 65_537, 140_000]
-MODES = [0o777, 0o777, 0o666, 0o770, 0o755, 0o644, 0o600, 0o500, 0o200, 0, 0o1777, 0o2777, 0o4777, 0o6775]
+# No setuid or setgid: the mount judges a write by who opened the file, and here users share descriptors.
+MODES = [0o777, 0o777, 0o666, 0o770, 0o755, 0o644, 0o600, 0o500, 0o200, 0, 0o1777]
 OPEN_FLAGS = [os.O_RDWR] * 4 + [os.O_RDONLY, os.O_WRONLY]
 MORE_OPEN_FLAGS = [0, 0, 0, os.O_APPEND, os.O_TRUNC, os.O_CREAT, os.O_CREAT | os.O_EXCL, os.O_NOFOLLOW]
 

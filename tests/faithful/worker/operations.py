@@ -70,6 +70,9 @@ class Side:
         return sorted(os.listdir(path))
 
     def utime(self, path, time_ns):
+        # A mapped write moves the time when it arrives, which on the mount is later. So the two never mix.
+        for slot in list(self._maps):
+            self.unmap(slot)
         os.utime(path, ns=(time_ns, time_ns), follow_symlinks=False)
 
     def set_acl(self, path, is_default, uid, rights):
@@ -130,7 +133,7 @@ class Side:
         """Write through a shared mapping, which stays. Gives what was there."""
         if slot not in self._maps:
             status = os.fstat(self._fd(slot))
-            if not (stat.S_ISREG(status.st_mode) and status.st_size):
+            if not (stat.S_ISREG(status.st_mode) and status.st_size and status.st_mtime_ns > _LAST_CHOSEN_TIME):
                 return None
             self._maps[slot] = mmap.mmap(self._fd(slot), 0)
         mapping = self._maps[slot]
