@@ -6,9 +6,10 @@ from contextlib import ExitStack, closing
 
 from cowfs.capture.guards import Guards
 from cowfs.errors import CowfsError
-from cowfs.service import checking, collecting, configuring, purging, reports, rollbacks, runs
+from cowfs.service import checking, collecting, configuring, exporting, purging, reports, restoring, rollbacks, runs
 from cowfs.service.context import Caller, Message, Site
 from cowfs.service.progress import Progress
+from cowfs.service.stream import Outlet
 from cowfs.store.folder import lock_store
 from cowfs.store.store import Store
 
@@ -24,17 +25,28 @@ _HANDLERS: dict[str, Callable[[Site, Message, Caller], Message]] = {
     "purge": purging.serve_purge,
     "fsck": checking.serve_fsck,
     "config": configuring.serve_config,
+    "store_id": exporting.serve_store_id,
+}
+# These send their bulk as progress messages.
+_STREAMS: dict[str, Callable[[Site, Message, Caller, Outlet], Message]] = {
+    "export": exporting.serve_export,
+    "restore": restoring.serve_restore,
 }
 _MAY_CREATE_THE_STORE = ("begin_run", "mark", "config")
 
 
 def answer(site: Site, request: Message, caller: Caller, report_progress: Callable[[Message], None]) -> Message:
-    handler = _HANDLERS.get(request["op"])
-    if handler is None:
-        raise CowfsError(f"the running daemon does not know '{request['op']}'; unmount and mount again to upgrade it")
+    op = request["op"]
+    if op not in _HANDLERS and op not in _STREAMS:
+        raise CowfsError(f"the running daemon does not know '{op}'; unmount and mount again to upgrade it")
     try:
+        if op in _STREAMS:
+            outlet = Outlet(report_progress)
+            result = _STREAMS[op](site, request, caller, outlet)
+            outlet.flush()
+            return result
         with Progress(report_progress) as progress:
-            return handler(site, request, caller._replace(progress=progress))
+            return _HANDLERS[op](site, request, caller._replace(progress=progress))
     except OSError as error:
         raise CowfsError(
             f"cannot use the store {site.store.path}: {error.strerror}; check its disk and try again"
