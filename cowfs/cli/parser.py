@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from cowfs.errors import UsageError
@@ -65,6 +66,19 @@ def _add_applying(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--force", action="store_true", help="also overwrite others' later changes, after saving them")
     parser.add_argument("--skip-damaged", action="store_true", help="restore the rest if the store has damaged blocks")
+
+
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) <= 86400:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"'{text}' is not a number of seconds up to a day")
+
+
+def _add_remote(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("url", metavar="URL", help="s3://BUCKET/PREFIX, or a folder")
+    parser.add_argument("--endpoint", metavar="URL", help="the S3 server; default: $AWS_ENDPOINT_URL, else AWS")
+    parser.add_argument("--passphrase-file", metavar="FILE", help="- for standard input; default: ask on the terminal")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -154,6 +168,27 @@ def build_parser() -> argparse.ArgumentParser:
 
     fsck = add("fsck", "check that the store is whole", [""])
     fsck.add_argument("--forget-torn", action="store_true", help="stop reporting past tears in the intent log")
+
+    push = add("push", "add to an encrypted copy of the store", ["s3://backups/cowfs --follow", "/mnt/disk/cowfs"])
+    _add_remote(push)
+    push.add_argument("--follow", action="store_true", help="keep pushing until stopped")
+    push.add_argument("--interval", metavar="SECONDS", type=_seconds, help="between pushes with --follow; default: 10")
+    push.add_argument("--fresh", action="store_true", help="begin a new copy, of only what the store holds now")
+
+    pull = add("pull", "fill an empty store from a copy", ["s3://backups/cowfs --store ~/pulled", "/mnt/cowfs --list"])
+    _add_remote(pull)
+    pull.add_argument("--list", action="store_true", help="only list the copies that the passphrase opens")
+    pull.add_argument("--copy", metavar="NAME", help="which one, if there are several")
+    pull.add_argument("--skip-damaged", action="store_true", help="pull what is left if objects are damaged or missing")
+
+    restore = add(
+        "restore", "write a file or folder as it was into another folder", ["~/app --at 14:05 --into /tmp/old"]
+    )
+    cat = add("cat", "print a file as it was", ["notes.md --at '10 minutes ago'"], "restore", reports=False)
+    for command in (restore, cat):
+        command.add_argument("path", metavar="PATH", help="the path that it had then")
+        command.add_argument("--at", metavar="WHEN", required=True, help=_WHEN)
+    restore.add_argument("--into", metavar="DIR", required=True, help="it appears in here, under its own name")
 
     config = add(
         "config", "show or change the store's settings", ["list", "set keep 14d", "set exclude ~/.cache '*.log'"]
