@@ -142,7 +142,9 @@ class _Run:
             return child, ours
         try:
             ours.close()
-            entry.enter_mount(self._store, self._cwd, private=ticket.get("private", False))
+            entry.enter_mount(
+                self._store, self._cwd, private=ticket.get("private", False), may_mask=ticket.get("may_mask", False)
+            )
             tag_self(self._store, ticket["run"])
             self._become_user()
             entry.start(order, theirs)

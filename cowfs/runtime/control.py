@@ -130,10 +130,6 @@ class Control:
         if request.get("keep") and setting.temporary:
             self._site.ask_keeper({"op": "keep"})
             setting.temporary = False
-        sockets = [
-            f"the socket {to_text(path)} cannot be reached while it is covered"
-            for path in self._site.unreachable_sockets
-        ]
         return {
             "mounted": [to_text(folder) for folder in setting.folders if folder not in self._site.lost_folders()],
             "pid": os.getpid(),
@@ -141,7 +137,7 @@ class Control:
             "rootless": not setting.mounter.is_root,
             "store": setting.store,
             "uncovered": [{"path": to_text(path), "reason": reason} for path, (_, reason) in setting.passed.items()],
-            "warnings": self._site.notice_lost_folders() + setting.warnings + sockets,
+            "warnings": self._site.warnings(),
         }
 
     def _unmount(self, request: Message, caller: Caller, client: Channel) -> None:
@@ -150,7 +146,9 @@ class Control:
         if not request.get("force") and not self._is_idle():
             live = self._site.live_runs()
             who = f"run {', '.join(map(str, live))} is" if live else "processes that a run left behind are"
-            raise CowfsError(f"{who} still inside; wait, or `cowfs unmount --force` to let them go on unprotected")
+            raise CowfsError(
+                f"{who} still inside; wait, or `cowfs unmount --force`, which breaks their open files and ends their protection"
+            )
         self._site.note_gap("it went on after an unmount")
         result = {
             "unmounted": [to_text(folder) for folder in self._setting.folders],

@@ -13,6 +13,7 @@ from cowfs.paths import to_bytes, to_text
 from cowfs.runtime.channel import Channel, Message
 from cowfs.runtime.client import ask_daemon
 from cowfs.runtime.descriptors import OpenFile, Reopened, reopen
+from cowfs.runtime.masks import apply_masks
 from cowfs.runtime.namespace import Namespace
 from cowfs.runtime.signal_state import SignalState
 
@@ -49,13 +50,24 @@ def original_environment(pid: int) -> dict[bytes, bytes]:
     return {name: value for name, equals, value in entries if name and equals}
 
 
-def enter_mount(store: str, cwd: str, *, private: bool) -> None:
-    if private:
+def _hide_what_is_uncovered(masks: Message, *, private: bool) -> None:
+    if not private:
+        # Under --here the caller's own namespace must go on seeing the store.
+        linux.unshare(linux.CLONE_NEWNS)
+        linux.mount(b"none", b"/", None, linux.MS_REC | linux.MS_SLAVE)
+    apply_masks(masks)
+
+
+def enter_mount(store: str, cwd: str, *, private: bool, may_mask: bool = True) -> None:
+    if private or may_mask:
         reply = ask_daemon(store, {"op": "namespace"})
-        if reply is None or "fds" not in reply:
+        if reply is None:
             raise CowfsError("the mount ended before the run began; try again")
         try:
-            Namespace(*reply["fds"]).enter()
+            if private:
+                Namespace(*reply["fds"]).enter()
+            if private or reply["masks"]["hidden"] or reply["masks"]["frozen"]:
+                _hide_what_is_uncovered(reply["masks"], private=private)
         except OSError as error:
             raise CowfsError(f"cannot enter the namespace: {error.strerror}; run this where you mounted") from None
     # By path, or the working folder would stay on the real files, and changes to it would go unrecorded.

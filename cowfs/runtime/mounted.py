@@ -30,7 +30,7 @@ class MountedSite(Site):
         self.checked_settings()
         self.store.space.fill_reserve()
         self.origins = Origins(self.store, here=setting.here)
-        self.unreachable_sockets: list[bytes] = []
+        self._unreachable_sockets: list[bytes] = []
         self._keeper = keeper
         self._keeper_lock = threading.Lock()
         self._sessions: list[Session] = []
@@ -93,7 +93,7 @@ class MountedSite(Site):
                 if is_wanted and self._try_keeper({"op": "let_through", "path": to_text(path)}, [fd]):
                     self._bound_sockets[path] = key
                 os.close(fd)
-            self.unreachable_sockets = sorted(live.keys() - self._bound_sockets.keys())
+            self._unreachable_sockets = sorted(live.keys() - self._bound_sockets.keys())
 
     def _try_keeper(self, request: Message, fds: Sequence[int] = ()) -> bool:
         try:
@@ -113,6 +113,13 @@ class MountedSite(Site):
         changed_names = {name for _, name in traces.names}
         if any(changed_names.intersection(path.split(b"/")) for path in list(self._bound_sockets)):
             self.bind_sockets(again=True)
+
+    def warnings(self) -> list[str]:
+        sockets = [
+            f"the socket {to_text(path)} cannot be reached while it is covered" for path in self._unreachable_sockets
+        ]
+        refusals = [text for session in self._sessions for text in session.warnings()]
+        return self.notice_lost_folders() + self.setting.warnings + sockets + refusals
 
     def masks(self) -> Message:
         """What a run must be kept from by mounts, because it lies outside every volume."""

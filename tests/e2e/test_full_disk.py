@@ -26,9 +26,10 @@ def small(request, cowfs, sandbox):
 def test_overwrites_fail_but_deleting_and_rollback_work(small, remount):
     before = small.outside(FINGERPRINT)
     small.outside(FILL)
-    for overwrite in ("truncate -s 0 big", "dd if=/dev/zero of=big bs=64k count=4 conv=notrunc"):
-        assert "No space left" in small.run(*overwrite.split(), status=1).stderr
+    assert "No space left" in small.run("truncate", "-s", "0", "big", status=1).stderr
     assert small.outside(FINGERPRINT) == before
+    # The first blocks may still find room.
+    assert "No space left" in small.run("dd", "if=/dev/zero", "of=big", "bs=64k", "conv=notrunc", status=1).stderr
     small.inside("rm -r many big")
     report = small("status").stdout
     assert "disk is full" in report

@@ -1,8 +1,12 @@
 """What an agent inside cannot reach, and what the user of a root daemon does not gain."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.support.driver import assert_one_line, state
+from tests.support.install import install_in
+from tests.support.sandbox import USER
 from tests.support.scripts import SMALL_TREE
 from tests.support.tree import assert_same
 
@@ -93,9 +97,9 @@ def test_a_user_does_not_see_root_s_runs(sudoer, cowfs, project, store):
         assert "secret-name" not in result.stdout + result.stderr
 
 
-@pytest.mark.parametrize("replace", ["rm -rf project; mkdir project", "mv project old; cp -a old project"])
-def test_a_covered_folder_replaced_from_outside_is_no_longer_called_covered(mounted, sandbox, project, replace):
-    mounted.at(sandbox.root).outside(f"{replace}; echo precious > project/f")
+@pytest.mark.parametrize("swap", ["rm -rf project; mkdir project", "mv project old; cp -a old project"])
+def test_a_covered_folder_replaced_from_outside_is_no_longer_called_covered(mounted, sandbox, project, swap):
+    mounted.at(sandbox.root).outside(f"{swap}; echo precious > project/f")
     assert_one_line(mounted.run("rm", "f", status=1), "no longer covered", "mount again")
     assert_one_line(mounted("mount", project, status=1), "no longer covered")
     assert mounted.json("status")["mounted"] == []
@@ -109,3 +113,15 @@ def test_a_run_that_lost_its_cover_is_partial_and_its_rollback_says_so(mounted, 
         shell.ask(f"rm {project}/a")
     assert mounted.json("log")["steps"][0]["status"] == "partial"
     assert "unrecorded" in mounted("rollback", "--run", "1", status=3).stdout
+
+
+@pytest.mark.parametrize("how", ["root", "root --here", "rootless"])
+def test_deleting_an_uncovered_home_leaves_cowfs_and_its_store(request, cowfs, home, project, how):
+    driver = request.getfixturevalue("user") if how == "rootless" else cowfs.with_env(COWFS_STORE=None)
+    driver = replace(driver, command=install_in(home))
+    if how == "rootless":
+        cowfs.outside(f"chown -Rh {USER.uid}:{USER.gid} {home}")
+    driver.outside(SMALL_TREE)
+    with driver.rolled_back(project, here="--here" in how):
+        driver.inside(f"rm -rf {home}/.local {project}/* || true")
+    driver("unmount")
