@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from cowfs.capture.exclusions import NOTE_INTERVAL_NS
+from cowfs.capture.gaps import losses_since
 from cowfs.errors import CowfsError
 from cowfs.rollback.plan import Remark
 from cowfs.service.access import may_see
@@ -155,7 +156,8 @@ class Selector:
             if run.gap or not run.covered:
                 reason = run.gap or "it had no mount"
                 gaps.append(Remark(run.cwd, f"may keep unrecorded changes of run {run.id}: {reason}"))
-        return gaps
+        losses = losses_since(self._store, selection.after_seq, selection.moment_ns)
+        return gaps + [Remark(loss.path, loss.reason) for loss in losses]
 
     def check_known(self, step: int) -> None:
         """A change of a step whose rows are damaged would otherwise pass for one that is not selected."""
