@@ -84,6 +84,8 @@ class Recorder:
             raise failure(errno.EPERM)
         fd, status = node.tree.open(node)
         try:
+            if node.tree.volume.copies_up:
+                node.tree.follow_copy_up(node, status)
             return Subject(node, fd, self._file_id(node, fd), status)
         except BaseException:
             os.close(fd)
@@ -140,7 +142,7 @@ class Recorder:
         if self.exclusions and (excluded := self._wholly_excluded(actor, subjects[0], change)):
             self.exclusions.note(actor, excluded)
             result = mutate()
-            _conclude(subjects, conclude)
+            self._conclude(subjects, conclude)
             self.store.tables.log_earlier_writes()
             return result
         if actor.restoring:
@@ -161,7 +163,7 @@ class Recorder:
                 journal.cancel()
             raise
         try:
-            _conclude(subjects, conclude)
+            self._conclude(subjects, conclude)
         finally:
             journal.finish(change)
         return result
@@ -174,12 +176,15 @@ class Recorder:
         excluded = self.excluded(actor, node, change.path)
         return excluded if not change.new_path or self.excluded(actor, node, change.new_path) else None
 
-
-def _conclude(subjects: list[Subject], conclude: Callable[[], None] | None) -> None:
-    for subject in subjects:
-        subject.observe_result()
-    if conclude:
-        conclude()
+    def _conclude(self, subjects: list[Subject], conclude: Callable[[], None] | None) -> None:
+        for subject in subjects:
+            subject.observe_result()
+            if subject.node.tree.volume.copies_up and not subject.node.is_folder:
+                node = subject.node
+                node.tree.follow_copy_up(node, os.fstat(subject.fd))
+                self.store.files.rebind(subject.file, node.tree.identity(node, subject.fd))
+        if conclude:
+            conclude()
 
 
 def update_file_rows(store: Store, change: Change) -> None:

@@ -147,8 +147,18 @@ class Tree:
         node = Node(self, folder, name, status)
         node.guard = Guard.FROZEN if folder.guard is Guard.FROZEN else self._guards.levels.get(node.key, Guard.NONE)
         if node.is_folder and status.st_dev != folder.key[0]:
-            node.disk = disk_id(node.path)
+            node.disk = self._disk_of(folder, name)
         return node
+
+    def _disk_of(self, folder: Node, name: bytes) -> int:
+        """A btrfs subvolume can be renamed, so it goes by its own id."""
+        if self.volume.mount.fstype != b"btrfs":
+            return disk_id(folder.path_of(name))
+        fd = os.open(name, _PATH_ONLY, dir_fd=self.folder_fd(folder))
+        try:
+            return os.fstatvfs(fd).f_fsid
+        finally:
+            os.close(fd)
 
     def _mount_node(self, folder: Node, name: bytes, path: bytes, status: os.stat_result) -> Node:
         """A mount point has a node of its own, though a bind mount shows the inode of another folder."""
@@ -252,12 +262,18 @@ class Tree:
         finally:
             os.close(fd)
 
+    def follow_copy_up(self, node: Node, status: os.stat_result) -> None:
+        """The copy of a lower layer's hard link is another inode."""
+        key = (status.st_dev, status.st_ino)
+        if key != node.key:
+            if self._known.get(node.key) is node:
+                self._known[key] = self._known.pop(node.key)
+            node.key = key
+
     def identity(self, node: Node, fd: int, name: bytes = b"") -> Identity:
         """Of the node that `fd` is open on, or that `name` is in the folder `fd`."""
-        birth = birth_ns(fd, name) if self.volume.births_are_stable else 0
-        if not birth and not node.is_folder and node.key[0] != self.root.key[0]:
-            # The layers of an overlay number their inodes independently.
-            birth = node.key[0]
+        # An overlay copies a folder up, with a new birth time, for any change below it.
+        birth = 0 if node.is_folder and self.volume.copies_up else birth_ns(fd, name)
         return Identity(node.disk, node.key[1], birth)
 
     def close(self) -> None:

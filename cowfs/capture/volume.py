@@ -26,9 +26,9 @@ class Volume:
     area: Area | None = None
 
     @property
-    def births_are_stable(self) -> bool:
-        # The first write to a file of a lower layer copies it up, with a new birth time.
-        return self.mount.fstype != b"overlay"
+    def copies_up(self) -> bool:
+        """The first change to a file of a lower layer copies it, which gives it a new identity."""
+        return self.mount.fstype == b"overlay"
 
     def is_in_place(self, *, check_path: bool) -> bool:
         """False once the folder was deleted, moved or mounted over from outside, which takes our mount away."""
@@ -49,4 +49,5 @@ def open_volume(path: bytes, mounts: list[Mount]) -> Volume:
             break
         top = folder
     below = frozenset(mount.point for mount in mounts_below(path, mounts))
-    return Volume(path, fd, disk_id(top), mount_of_fd(fd, mounts), below)
+    mount = mount_of_fd(fd, mounts)
+    return Volume(path, fd, os.fstatvfs(fd).f_fsid if mount.fstype == b"btrfs" else disk_id(top), mount, below)

@@ -1,7 +1,9 @@
 """The inodes that the kernel knows, by number."""
 
 import os
-from itertools import count
+import stat
+import threading
+from itertools import count, islice
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -17,6 +19,10 @@ ROOT_NUMBER = 1
 CACHE_SECONDS = 0.9
 _FIRST_INVENTED_NUMBER = 1 << 62
 _UNTOLD = -1
+# With memory to spare the kernel forgets nothing, and each inode costs us some 400 bytes.
+MAX_INODES = 150_000
+_SHED_AT_ONCE = 10_000
+_SHEDDABLE = (stat.S_IFREG, stat.S_IFLNK)
 
 
 def _name_timeout(name: bytes) -> float:
@@ -45,6 +51,8 @@ class Inodes:
         self._new_attributes = binding.EntryAttributes
         self._tree = tree
         self._files = files
+        self.is_crowded = threading.Event()
+        self._crowded_at = MAX_INODES
         self._invented = count(_FIRST_INVENTED_NUMBER)
         root = Inode(tree.root, ROOT_NUMBER)
         self.by_number = {ROOT_NUMBER: root}
@@ -60,8 +68,21 @@ class Inodes:
                 number = next(self._invented)
             inode = self.by_node[node] = self.by_number[number] = Inode(node, number)
             self._tree.remember(node)
+            if len(self.by_number) > self._crowded_at:
+                self._crowded_at = len(self.by_number) + _SHED_AT_ONCE
+                self.is_crowded.set()
         inode.lookups += 1
         return inode
+
+    def oldest_idle_names(self) -> list[tuple[int, bytes]]:
+        """Once the kernel drops these names, it lets us forget their files. A mount may sit on anything else."""
+        nodes = (node for node in self.by_node if node.kind in _SHEDDABLE and not (node.open_fds or node.guard))
+        names = [
+            name
+            for node in islice(nodes, max(0, len(self.by_node) - MAX_INODES) + _SHED_AT_ONCE)
+            for name in node.names
+        ]
+        return [(self.by_node[folder].number, name) for folder, name in names if folder in self.by_node]
 
     def release(self, number: int, lookups: int) -> None:
         inode = self.by_number.get(number)
@@ -71,6 +92,8 @@ class Inodes:
         if inode.lookups <= 0:
             del self.by_number[number], self.by_node[inode.node]
             self._tree.forget(inode.node)
+            if len(self.by_number) < MAX_INODES:
+                self._crowded_at = MAX_INODES
 
     def attributes(self, inode: Inode, status: os.stat_result) -> "EntryAttributes":
         entry: EntryAttributes = self._new_attributes()

@@ -1,6 +1,7 @@
 """One volume's connection to the kernel."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from types import ModuleType
@@ -38,12 +39,21 @@ class Session:
 
     async def serve(self) -> None:
         """Returns when the kernel ends the connection."""
+        threading.Thread(target=self._shed_inodes, name="shed", daemon=True).start()
         while True:
             try:
                 await self._binding.main(min_tasks=2, max_tasks=_MAX_WORKERS)
                 return
             except* BlockingIOError:
                 pass
+
+    def _shed_inodes(self) -> None:
+        inodes = self.operations.inodes
+        while inodes.is_crowded.wait():
+            with self.operations.gate:
+                inodes.is_crowded.clear()
+                names = inodes.oldest_idle_names()
+            self._invalidate((), names)
 
     def warnings(self) -> list[str]:
         """Why opens were refused lately, for `cowfs status`."""

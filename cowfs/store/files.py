@@ -33,6 +33,15 @@ class Files:
         self.rows.put(file, File(identity, [slot] if slot else []))
         self._tables.put(Table.INODES, _identity_key(identity), number_key(file))
 
+    def rebind(self, file: int, identity: Identity) -> None:
+        """The same file is another inode from now on."""
+        row = self.rows[file]
+        if row.identity and row.identity != identity:
+            self._tables.put(Table.INODES, _identity_key(row.identity), None)
+            self._tables.put(Table.INODES, _identity_key(identity), number_key(file))
+            row.identity = identity
+            self.rows.put(file, row)
+
     def identify(self, identity: Identity, slot: Slot | None) -> tuple[int, File]:
         """The id and row of an inode just seen at `slot`; a new id if it had none."""
         file = self.find(identity)

@@ -13,6 +13,8 @@ Write = tuple[int, bytes, bytes | None]
 
 TORN_SUFFIX = ".torn"
 _FRAME_HEAD = struct.Struct(">IQ")
+_FOLLOWS = -1
+_NUMBER_AND_SIZE = struct.Struct(">QQ")
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Write]).decode
 
@@ -20,8 +22,10 @@ _decode = msgspec.msgpack.Decoder(list[Write]).decode
 class Segment:
     """One log file. It is made by the first append, so that a store opens on a full disk."""
 
-    def __init__(self, folder_fd: int, number: int) -> None:
+    def __init__(self, folder_fd: int, number: int, follows: tuple[int, int] | None = None) -> None:
         self.number = number
+        # The number and final size of the segment before.
+        self.follows = follows
         self.size = 0
         self._name = f"{number:012d}"
         self._folder_fd = folder_fd
@@ -29,12 +33,17 @@ class Segment:
         self._synced_size = 0
         self._fd = -1
 
+    def successor(self) -> "Segment":
+        return Segment(self._folder_fd, self.number + 1, (self.number, self.size) if self.size else self.follows)
+
     def append(self, writes: list[Write]) -> None:
         """Add one frame, or raise OSError and add nothing."""
         if self._fd < 0:
             self._fd = os.open(self._name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600, dir_fd=self._folder_fd)
             # The umask is that of whichever caller is being served.
             os.fchmod(self._fd, 0o600)
+        if self.follows and not self.size:
+            writes = [(_FOLLOWS, _NUMBER_AND_SIZE.pack(*self.follows), None), *writes]
         payload = _encode(writes)
         frame = _FRAME_HEAD.pack(len(payload), xxh3_64_intdigest(payload)) + payload
         try:
@@ -58,12 +67,19 @@ class Segment:
             payload = data[start : start + length]
             if len(payload) < length or xxh3_64_intdigest(payload) != checksum:
                 break
-            yield from _decode(payload)
+            for write in _decode(payload):
+                if write[0] == _FOLLOWS:
+                    self.follows = _NUMBER_AND_SIZE.unpack(write[1])
+                else:
+                    yield write
             self.size = start + length
         if self.size < len(data):
-            with suppress(OSError):
-                note = f"{self._name}-{len(data) - self.size}{TORN_SUFFIX}"
-                os.close(os.open(note, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=self._folder_fd))
+            self.note_loss(len(data) - self.size)
+
+    def note_loss(self, size: int) -> None:
+        with suppress(OSError):
+            name = f"{self._name}-{size}{TORN_SUFFIX}"
+            os.close(os.open(name, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=self._folder_fd))
 
     def sync(self) -> None:
         size = self.size

@@ -50,7 +50,7 @@ class Space:
         return os.fstat(self._fd).st_blocks * 512
 
     def used_bytes(self) -> int:
-        return self._tables.database.live_bytes() + self.held_bytes
+        return self._tables.database.live_bytes() + self._tables.logged_bytes() + self.held_bytes
 
     def fill_reserve(self) -> bool:
         wanted = _LARGE_RESERVE if self.free_bytes() < _LOW_DISK else _SMALL_RESERVE

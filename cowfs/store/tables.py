@@ -73,14 +73,23 @@ class Tables:
     def _replay(self) -> int:
         """Take up what a crash left in the log. Returns the last segment number used."""
         last = key_number(self.get(Table.META, _FOLDED) or b"")
+        folded, is_cut = last, False
+        sizes: dict[int, int] = {}
         for segment in existing_segments(self._log_fd):
-            if segment.number <= last:
+            last = max(last, segment.number)
+            writes = list(segment.replay()) if segment.number > folded else []
+            # Power loss can keep a segment and lose the end of the one before, and history may have no hole.
+            number, size = segment.follows or (0, 0)
+            is_cut |= number > folded and sizes.get(number) != size
+            if is_cut and writes:
+                segment.note_loss(segment.size)
+            if is_cut or segment.number <= folded:
                 segment.remove()
                 continue
-            for table, key, value in segment.replay():
+            for table, key, value in writes:
                 self._folding[table][key] = value
+            sizes[segment.number] = segment.size
             self._retired.append(segment)
-            last = segment.number
         return last
 
     def get(self, table: Table, key: bytes) -> bytes | None:
@@ -154,7 +163,7 @@ class Tables:
             with self._lock:
                 if any(self._fresh):
                     self._retired.append(self._segment)
-                    self._segment = Segment(self._log_fd, self._segment.number + 1)
+                    self._segment = self._segment.successor()
                     # Joined to a batch that failed, so that what gc has deleted since needs no room.
                     for folding, fresh in zip(self._folding, self._fresh, strict=True):
                         folding.update(fresh)
@@ -193,10 +202,12 @@ class Tables:
             self.fold()
             self.database.compact()
 
-    def disk_bytes(self) -> int:
+    def logged_bytes(self) -> int:
         with self._lock:
-            logged = sum(segment.size for segment in (*self._retired, self._segment))
-        return self.database.file_bytes() + logged
+            return sum(segment.size for segment in (*self._retired, self._segment))
+
+    def disk_bytes(self) -> int:
+        return self.database.file_bytes() + self.logged_bytes()
 
     def torn_segments(self, *, forget: bool = False) -> list[int]:
         """For each segment that ended in a bad frame, how many bytes were lost."""

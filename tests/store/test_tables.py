@@ -79,3 +79,26 @@ def test_a_folder_that_is_no_usable_store_is_left_alone(tmp_path, name, text, ca
         lock_store(str(tmp_path), create=True)
     assert os.listdir(tmp_path) == [name]
     assert tmp_path.stat().st_mode & 0o777 == 0o755
+
+
+DIE_IN_A_FOLD = """
+import os, sys
+from cowfs.store.tables import Table, Tables
+tables = Tables(os.open(sys.argv[1], os.O_RDONLY))
+def write_and_die(_):
+    tables.put_logged(Table.META, b"third", b"3")
+    os._exit(0)
+tables.database.commit = write_and_die
+tables.put_logged(Table.META, b"first", b"1")
+print(os.path.getsize(sys.argv[1] + "/log/000000000001"), flush=True)
+tables.put_logged(Table.META, b"second", b"2")
+tables.fold()
+"""
+
+
+@pytest.mark.parametrize("loses_second", [False, True])
+def test_nothing_is_replayed_after_a_lost_write(tmp_path, loses_second):
+    first_frame = int(subprocess.check_output([sys.executable, "-c", DIE_IN_A_FOLD, tmp_path]))
+    if loses_second:
+        os.truncate(tmp_path / "log/000000000001", first_frame)
+    assert list(contents(tmp_path)) == ([b"first"] if loses_second else [b"first", b"second", b"third"])
