@@ -146,9 +146,8 @@ class Control:
         if not request.get("force") and not self._is_idle():
             live = self._site.live_runs()
             who = f"run {', '.join(map(str, live))} is" if live else "processes that a run left behind are"
-            raise CowfsError(
-                f"{who} still inside; wait, or `cowfs unmount --force`, which breaks their open files and ends their protection"
-            )
+            cost = "which breaks their open files and ends their protection"
+            raise CowfsError(f"{who} still inside; wait, or `cowfs unmount --force`, {cost}")
         self._site.note_gap("it went on after an unmount")
         result = {
             "unmounted": [to_text(folder) for folder in self._setting.folders],

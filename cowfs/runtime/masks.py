@@ -1,13 +1,15 @@
 """Keeping a run from the store and from cowfs itself where no volume covers them, and so the daemon cannot."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 
 from cowfs import linux
 from cowfs.mount_table import mount_id
-from cowfs.paths import to_bytes
+from cowfs.paths import ancestors, to_bytes
 from cowfs.runtime.channel import Message
 
+_SOURCE = b"cowfs-mask"
 # A user namespace may not drop these when it remounts. statvfs and mount give them the same bits.
 _LOCKED_FLAGS = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC
 
@@ -23,10 +25,28 @@ def _open_unless_mounted_on(path: bytes) -> int | None:
     return fd
 
 
-def _hide(path: bytes) -> None:
-    if (fd := _open_unless_mounted_on(path)) is not None:
-        os.close(fd)
-        linux.mount(b"cowfs-mask", path, b"tmpfs", linux.MS_RDONLY, b"mode=0,size=4k")
+def _hide(path: bytes, pinned: Iterable[bytes]) -> None:
+    if (fd := _open_unless_mounted_on(path)) is None:
+        return
+    os.close(fd)
+    linux.mount(_SOURCE, path, b"tmpfs", 0, b"mode=700,size=4k")
+    for number, folder in enumerate(pinned):
+        with suppress(OSError):
+            _pin(folder, b"%s/%d" % (path, number))
+    linux.mount(_SOURCE, path, b"tmpfs", linux.MS_RDONLY, b"mode=0,size=4k")
+
+
+def _pin(folder: bytes, spare: bytes) -> None:
+    """A folder cannot be moved while it is a mount point anywhere in the namespace.
+
+    So it is made one in a hidden second view, where that does not come between renames into and out of it.
+    """
+    parent = os.path.dirname(folder)
+    if not os.statvfs(parent).f_flag & os.ST_RDONLY:
+        os.mkdir(spare)
+        linux.mount(parent, spare, None, linux.MS_BIND)
+        linux.mount(b"none", spare, None, linux.MS_PRIVATE)
+        linux.mount(_SOURCE, os.path.join(spare, os.path.basename(folder)), b"tmpfs", linux.MS_RDONLY, b"size=4k")
 
 
 def _freeze(path: bytes) -> None:
@@ -45,9 +65,10 @@ def _freeze(path: bytes) -> None:
 
 def apply_masks(masks: Message) -> None:
     """Call it in a namespace that only runs use. Raises OSError if the store cannot be hidden."""
-    for path in masks["hidden"]:
+    above = {folder for path in (*masks["hidden"], *masks["frozen"]) for folder in ancestors(to_bytes(path))[:-1]}
+    for number, path in enumerate(masks["hidden"]):
         with suppress(FileNotFoundError):
-            _hide(to_bytes(path))
+            _hide(to_bytes(path), () if number else sorted(above))
     for path in masks["frozen"]:
         with suppress(OSError):
             _freeze(to_bytes(path))

@@ -54,6 +54,7 @@ def test_in_use_outside_first(cowfs, project, mode):
     with connect(project) as outside:
         outside.executescript("insert into t values (1); begin; insert into t values (2);")
         assert REFUSED in cowfs.run("sqlite3", "db", "insert into t values (3)", status=1).stderr
+        assert str(project / "db") in cowfs("status").stdout
         if mode == "wal":
             assert REFUSED in cowfs.run("sqlite3", "-readonly", "db", COUNT, status=14).stderr
         cowfs.inside("cat db* >/dev/null")
