@@ -72,6 +72,8 @@ def main(options: argparse.Namespace) -> int:
         print_json(report)
     else:
         show_left(report)
-        say(f"Pulled {counted(report['changes'], 'change')}, as pushed at {format_instant(report['pushed_ns'])}.")
+        origin = f"{to_text(copies[0].origin.host)}:{to_text(copies[0].origin.store)}"
+        pushed = format_instant(report["pushed_ns"])
+        say(f"Pulled {counted(report['changes'], 'change')} of {origin}, as pushed at {pushed}.")
         say(f"To get files back: {next_command(options, 'restore PATH --at WHEN --into DIR')}")
     return exit_status(report)

@@ -32,6 +32,10 @@ class WrongKeyError(CowfsError):
     pass
 
 
+class NewerFormatError(CowfsError):
+    pass
+
+
 class Origin(Struct, array_like=True):
     host: bytes
     store: bytes
@@ -120,7 +124,7 @@ class Copy:
         data = bucket.get(name, KEY_OBJECT)
         parts = _KEY_LAYOUT.fullmatch(data[:-_CHECKSUM_SIZE])
         if parts and int(parts[1]) > FORMAT_VERSION:
-            raise CowfsError(f"the copy {name} has format {int(parts[1])}, which is newer than this cowfs; upgrade it")
+            raise NewerFormatError(f"the copy {name} has format {int(parts[1])}, so upgrade cowfs to read it")
         try:
             is_sound = parts and hashlib.sha256(parts[0]).digest() == data[-_CHECKSUM_SIZE:]
             key = msgspec.msgpack.decode(parts[2], type=_Key) if parts and is_sound else None

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 from cowfs.errors import CowfsError
 from cowfs.remote.bucket import BadObjectError, Bucket
-from cowfs.remote.copies import Body, Commit, Copy, Header, WrongKeyError, copy_names
+from cowfs.remote.copies import Body, Commit, Copy, Header, NewerFormatError, WrongKeyError, copy_names
 from cowfs.remote.rebuilding import Rebuilder
 from cowfs.runtime.channel import Message
 from cowfs.store.folder import is_store, lock_store
@@ -32,13 +32,17 @@ def open_copies(bucket: Bucket, wanted: str | None, get_passphrase: Callable[[],
             copies.append(Copy.open(bucket, name, passphrase))
         except WrongKeyError:
             continue
-        except BadObjectError as error:
-            failure = CowfsError(f"{error}, and its copy cannot be opened without it; put it back, or choose a --copy")
-    if copies:
-        return copies
-    raise failure or WrongKeyError(
-        f"the passphrase opens no copy in {bucket.url}; give the one that it was pushed with"
-    )
+        except (BadObjectError, NewerFormatError) as error:
+            # A push that was killed before its first object can leave an empty folder.
+            failure = error if bucket.objects(name) else failure
+    # It may be the very copy that is wanted, so another must not be taken for it.
+    if failure and copies:
+        raise CowfsError(f"{failure}; other copies do open, with --copy: {', '.join(copy.name for copy in copies)}")
+    if isinstance(failure, BadObjectError):
+        raise CowfsError(f"{failure}, and its copy cannot be opened without it; put it back")
+    if not copies:
+        raise failure or WrongKeyError(f"the passphrase opens no copy in {bucket.url}; give the one it was pushed with")
+    return copies
 
 
 def last_commit(copy: Copy) -> Commit | None:

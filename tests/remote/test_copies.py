@@ -219,6 +219,14 @@ def test_lost_records_end_the_history_at_the_push_before(scene, bucket, tmp_path
     assert_restores(ask, scene.root / "first", *moments[0])
 
 
+def test_an_older_copy_is_not_taken_for_one_whose_key_is_damaged(scene, bucket, tmp_path):
+    old, new = (pusher(scene, bucket).push(fresh=True)["copy"] for _ in range(2))
+    flip(20)(Path(bucket.url, new, "key"))
+    with pytest.raises(CowfsError, match=rf"{new}/key .* is damaged.*--copy: {old}"):
+        pull_into(bucket, tmp_path / "pulled")
+    assert pull_into(bucket, tmp_path / "pulled", old)[0]["copy"] == old
+
+
 def test_a_push_refuses_a_wrong_key_a_gap_and_a_bad_key_object(scene, bucket):
     for _ in range(2):
         scene.mark()
