@@ -1,8 +1,11 @@
 """Which run and step a process belongs to."""
 
+import os
 import queue
+import select
 import threading
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
 from cowfs.capture.actor import Actor
@@ -23,6 +26,7 @@ _SHELLS = frozenset({b"sh", b"ash", b"bash", b"dash", b"fish", b"ksh", b"mksh", 
 _CACHE_S = 0.25
 _MAX_CACHED = 4096
 _MEMORY_READ_S = 0.1
+_MAX_WATCHED_STEPS = 64
 
 
 class Origin(NamedTuple):
@@ -52,6 +56,7 @@ class Origins:
         self._origins: dict[int, tuple[float, Origin]] = {}
         self._steps: dict[tuple[int, int, int], int] = {}
         self._latest_step: dict[int, int] = {}
+        self._watchers = threading.Semaphore(_MAX_WATCHED_STEPS)
         self._last_commands: dict[tuple[int, int], bytes | None] = {}
 
     def add_run(self, run: Run, first_step: int) -> None:
@@ -102,7 +107,19 @@ class Origins:
         if len(self._steps) > _MAX_CACHED:
             del self._steps[next(iter(self._steps))]
         self._steps[origin.step_key] = self._latest_step[origin.run] = step
+        if origin.leader and origin.run != NO_RUN and self._watchers.acquire(blocking=False):
+            threading.Thread(target=self._sync_at_exit, args=[origin.leader.pid], name="step", daemon=True).start()
         return step
+
+    def _sync_at_exit(self, pid: int) -> None:
+        """A step ends with the process that began it, and its history is then made durable."""
+        with suppress(OSError), open(os.pidfd_open(pid), "rb", buffering=0) as process:
+            ending = select.poll()
+            ending.register(process, select.POLLIN)
+            ending.poll()
+        self._watchers.release()
+        with suppress(OSError):
+            self._store.tables.sync()
 
     def _ancestry(self, pid: int) -> tuple[int, list[Process], bool]:
         """The run, the line of processes from its top down to `pid`, and whether it hangs from `cowfs run`."""
