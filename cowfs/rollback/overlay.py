@@ -1,9 +1,11 @@
 """Piecing old contents together from the extents that successive changes saved."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from cowfs.store.records import HOLE, Extent
+from cowfs.store.records import HOLE, Extent, Image
+
+_NOT_SAVED = b"not saved"
 
 
 def _part(extent: Extent, start: int, end: int) -> Extent:
@@ -31,6 +33,24 @@ def overlay(extents: Iterable[Extent], size: int) -> list[Extent]:
             start = ends[index]
             index += 1
     return kept
+
+
+def _destroyed(images: Iterable[Image], size: int) -> Iterator[Extent]:
+    for image in images:
+        if image.before is None:
+            # A rollback rebuilt the file here, so no byte that was not saved by then lives on in it.
+            yield Extent(0, size, _NOT_SAVED)
+            return
+        if image.unsaved:
+            yield Extent(image.unsaved[0], image.unsaved[1] - image.unsaved[0], _NOT_SAVED)
+        yield from image.extents
+
+
+def old_contents(images: Iterable[Image], size: int) -> tuple[list[Extent], bool]:
+    """What a file's changes saved of its first `size` bytes, and whether they destroyed any without saving it."""
+    extents = overlay(_destroyed(images, size), size)
+    saved = [extent for extent in extents if extent.block != _NOT_SAVED]
+    return saved, len(saved) < len(extents)
 
 
 def covers(extents: Sequence[Extent], size: int) -> bool:

@@ -1,17 +1,15 @@
 """What one file should become, judged from its own history and its state now."""
 
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from enum import Enum
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from cowfs.rollback.history import Touch
-from cowfs.rollback.overlay import covers, overlay
+from cowfs.rollback.overlay import covers, old_contents
 from cowfs.store.records import Extent, Stat, Xattrs
-
-_NOT_SAVED = b"not saved"
 
 
 class Conflict(Enum):
@@ -125,27 +123,13 @@ def _xattr_changes(touches: list[Touch]) -> Xattrs | None:
     return changes or None
 
 
-def _destroyed(touches: list[Touch], size: int) -> Iterator[Extent]:
-    for touch in touches:
-        image = touch.image
-        if image.before is None:
-            # A rollback rebuilt the file here, so no byte that was not saved by then lives on in it.
-            yield Extent(0, size, _NOT_SAVED)
-            return
-        if image.unsaved:
-            yield Extent(image.unsaved[0], image.unsaved[1] - image.unsaved[0], _NOT_SAVED)
-        yield from image.extents
-
-
 def _target(touches: list[Touch]) -> Target | None:
     before = touches[0].image.before if touches else None
     if before is None:
         return None
     target = Target(before, xattr_changes=_xattr_changes(touches))
     if stat.S_ISREG(before.mode) and (len(touches) > 1 or touches[0].image.extents or touches[0].image.unsaved):
-        extents = overlay(_destroyed(touches, before.size), before.size)
-        target.extents = [extent for extent in extents if extent.block != _NOT_SAVED]
-        target.lost = len(target.extents) < len(extents)
+        target.extents, target.lost = old_contents((touch.image for touch in touches), before.size)
     for touch in reversed(touches):
         image = touch.image
         if image.xattrs is not None:

@@ -1,14 +1,13 @@
 """What one file was at a moment, from its changes since and its inode now, and how sure that is."""
 
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from cowfs.rollback.overlay import covers, overlay
+from cowfs.rollback.overlay import covers, old_contents
 from cowfs.store.records import Extent, Image, Stat, Xattrs
 
-_LOST = b"lost"
 NOT_STORED = "cannot be produced: history does not have all of it, and the file itself is gone or out of reach"
 _PURGED = "cannot be produced: its old contents were purged, excluded, or lost to --no-redo"
 _LATER = "may be newer than asked for: it was changed after that moment, and history did not see it"
@@ -98,23 +97,12 @@ def version_of(images: Sequence[Image], now: Inode | None, moment_ns: int, *, is
     return _with_contents(version, images, sure, now, reaches_now) if stat.S_ISREG(then.mode) else version
 
 
-def _destroyed(images: Sequence[Image], size: int) -> Iterator[Extent]:
-    for image in images:
-        if image.before is None:
-            # A rollback rebuilt the file here, so no byte that was not saved by then lives on in it.
-            yield Extent(0, size, _LOST)
-            return
-        if image.unsaved:
-            yield Extent(image.unsaved[0], image.unsaved[1] - image.unsaved[0], _LOST)
-        yield from image.extents
-
-
 def _with_contents(
     version: Version, images: Sequence[Image], sure: Sequence[Image], now: Inode | None, reaches_now: bool
 ) -> Version:
     size = version.stat.size
-    extents = overlay(_destroyed(images, size), size)
-    if any(extent.block == _LOST for extent in extents):
+    extents, is_lost = old_contents(images, size)
+    if is_lost:
         return version._replace(missing=_PURGED)
     # A digest is of the contents just before its change, so it counts only if no earlier one altered them.
     for image in sure:
@@ -123,7 +111,7 @@ def _with_contents(
             break
     version = version._replace(extents=extents)
     if covers(extents, size):
-        is_sure = len(sure) == len(images) or covers(overlay(_destroyed(sure, size), size), size)
+        is_sure = len(sure) == len(images) or covers(old_contents(sure, size)[0], size)
         return version if is_sure else version._replace(content_doubt=_MIXED)
     if now is None:
         return version._replace(missing=NOT_STORED)

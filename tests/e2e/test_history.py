@@ -50,7 +50,7 @@ def test_log_show_and_mark(mounted, project):
     first, second = log["runs"]
     assert (first["command"], first["exit_status"], second["exit_status"]) == (["rm", "a"], 0, 3)
     assert start < first["started_ns"] < first["ended_ns"] < mark["time_ns"] < second["started_ns"] < end
-    assert log["marks"] == [{"name": "between", "time_ns": mark["time_ns"]}]
+    assert log["marks"] == [{"name": "between", "time_ns": mark["time_ns"], "pinned": False}]
     steps = [step for step in log["steps"] if step["changes"]]
     assert [(s["run"], s["kind"], s["status"], s["undone"], s["changes"]) for s in steps] == [
         (first["id"], "command", "protected", False, 1),
