@@ -103,8 +103,10 @@ def _destination(store: str, paths: list[bytes], typed: str) -> bytes:
     if not typed:
         raise UsageError("--into is empty; give a folder")
     destination = os.path.join(os.path.realpath(os.fsencode(typed)), os.path.basename(paths[0]) or b"root")
-    if any(is_within(destination, place) for place in (*paths, os.fsencode(store))):
-        raise UsageError(f"{to_text(destination)} is in the store or in what is being restored; choose another --into")
+    if is_within(destination, os.fsencode(store)):
+        raise UsageError(f"{to_text(destination)} is in the store; choose another --into")
+    if any(is_within(destination, path) for path in paths):
+        raise UsageError(f"{to_text(destination)} is what is being restored; restore it elsewhere, then move it there")
     if os.path.lexists(destination):
         raise CowfsError(f"{to_text(destination)} exists, and restore overwrites nothing; choose another --into")
     return destination

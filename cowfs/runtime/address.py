@@ -57,7 +57,11 @@ def find_store(option: str | None, *, mounts_if_needed: bool = False) -> str:
             channel.close()
             return store
     own_is_newer = os.path.isdir(own) and os.stat(own).st_mtime > os.stat(system).st_mtime
-    return own if mounts_if_needed or own_is_newer else system
+    if not (mounts_if_needed or own_is_newer):
+        return system
+    with suppress(OSError):
+        os.write(2, f"cowfs: note: the history of `sudo cowfs mount` is in {system}; use sudo for that\n".encode())
+    return own
 
 
 def store_tag(store: str) -> str:

@@ -66,7 +66,7 @@ def enter_mount(store: str, cwd: str, *, private: bool, may_mask: bool = True) -
         try:
             if private:
                 Namespace(*reply["fds"]).enter()
-            if private or reply["masks"]["hidden"] or reply["masks"]["frozen"]:
+            if private or reply["masks"]["hidden"]:
                 _hide_what_is_uncovered(reply["masks"], private=private)
         except OSError as error:
             raise CowfsError(f"cannot enter the namespace: {error.strerror}; run this where you mounted") from None

@@ -33,7 +33,7 @@ def _hide(path: bytes, pinned: Iterable[bytes]) -> None:
     for number, folder in enumerate(pinned):
         with suppress(OSError):
             _pin(folder, b"%s/%d" % (path, number))
-    linux.mount(_SOURCE, path, b"tmpfs", linux.MS_RDONLY, b"mode=0,size=4k")
+    linux.mount(_SOURCE, path, b"tmpfs", linux.MS_RDONLY, b"mode=555,size=4k")
 
 
 def _pin(folder: bytes, spare: bytes) -> None:

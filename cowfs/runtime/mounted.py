@@ -6,9 +6,11 @@ import threading
 from collections.abc import Callable, Sequence
 
 from cowfs.capture.guards import InodeKey
+from cowfs.capture.holding import STORE_AREA
 from cowfs.capture.tree import Tree
 from cowfs.errors import CowfsError
 from cowfs.fuse.session import Session
+from cowfs.linux import fd_path
 from cowfs.paths import ancestors, is_within, to_text
 from cowfs.rollback.apply import Traces
 from cowfs.runtime.channel import Channel, Message
@@ -123,7 +125,9 @@ class MountedSite(Site):
 
     def masks(self) -> Message:
         """What a run must be kept from by mounts, because it lies outside every volume."""
-        hidden = [os.fsencode(self.store.path), *self.areas.paths.values()]
+        # By descriptor, since they may have been moved from outside.
+        areas = [fd for area, fd in list(self.areas.fds.items()) if area != STORE_AREA]
+        hidden = [os.readlink(fd_path(fd)) for fd in (self.store.fd, *areas)]
         frozen = self.guards.frozen_paths
         tops = sorted(path for path in frozen if frozen.isdisjoint(ancestors(path)))
         return {
@@ -147,6 +151,7 @@ class MountedSite(Site):
                 if run := self.store.runs.get(number):
                     run.gap = reason
                     self.store.runs.put(number, run)
+                    self.store.tables.log_earlier_writes()
 
     def live_runs(self) -> list[int]:
         return self.origins.live_runs()

@@ -126,6 +126,9 @@ class Mounter:
         try:
             self._inside(lambda: linux.mount(store_tag(self._store).encode(), path, FSTYPE, flags, options))
             serve(fd)
+            if self._here:
+                # So that the mount of a restarted daemon reaches the runs that have a namespace of their own.
+                self._inside(lambda: linux.mount(b"none", path, None, linux.MS_SHARED))
         finally:
             os.close(fd)
 

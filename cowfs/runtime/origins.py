@@ -64,6 +64,7 @@ class Origins:
             process = read_process(run.pid)
             run.pid_started = process.started if process else 0
             self._store.runs.put(run.id, run)
+            self._store.tables.log_earlier_writes()
             self._live[run.pid] = run
             self._steps[run.id, 0, 0] = self._latest_step[run.id] = first_step
 

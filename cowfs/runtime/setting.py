@@ -96,6 +96,11 @@ def prepare(order: Message) -> Setting:
         # Mounts below are then reached through the volume above them.
         tops = [top for top in folders if not any(top != other and is_within(top, other) for other in folders)]
         coverage = coverage._replace(volumes=tops, passed={})
+    for point in coverage.passed:
+        if is_within(store_path, point):
+            raise CowfsError(
+                f"a run could reach a store on {to_text(point)}, which is let through; give another --store"
+            )
     if os.path.dirname(store) == address.SYSTEM_STORES:
         os.makedirs(address.SYSTEM_STORES, 0o755, exist_ok=True)
     store_fd = _lock(store)

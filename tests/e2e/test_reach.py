@@ -1,12 +1,14 @@
 """What an agent inside cannot reach, and what the user of a root daemon does not gain."""
 
+import os
+import signal
 from dataclasses import replace
 
 import pytest
 
 from tests.support.driver import assert_one_line, state
 from tests.support.install import install_in
-from tests.support.sandbox import USER
+from tests.support.sandbox import USER, wait_until
 from tests.support.scripts import SMALL_TREE
 from tests.support.tree import assert_same
 
@@ -125,3 +127,43 @@ def test_deleting_an_uncovered_home_leaves_cowfs_and_its_store(request, cowfs, h
     with driver.rolled_back(project, here="--here" in how):
         driver.inside(f"rm -rf {home}/.local {project}/* || true")
     driver("unmount")
+
+
+def test_a_store_behind_a_mount_that_is_let_through_is_refused(cowfs, sandbox, project):
+    sandbox.arrange("""
+        mkdir project/part; mount -t tmpfs part project/part; mkdir project/part/inner
+        mount -t tmpfs inner project/part/inner; mount -o remount,ro project/part
+    """)
+    result = cowfs.with_env(COWFS_STORE=project / "part/inner/store")("mount", project, status=1)
+    assert_one_line(result, "let through", "--store")
+
+
+def test_a_store_moved_from_outside_is_still_hidden(cowfs, project, home, files):
+    agent = cowfs.with_env(COWFS_STORE=home / "old/store")
+    agent.mount(project)
+    (home / "old").rename(home / "new")
+    agent.inside(f"rm a; rm -rf {home}/new || true")
+    agent("undo")
+    assert (project / "a").exists()
+    assert (home / "new/store/format").exists()
+
+
+def test_a_masked_run_under_here_outlives_a_daemon_in_a_container(cowfs, sandbox, project, files):
+    sandbox.arrange("mount --make-rprivate /")
+    cowfs.mount(project, "--here")
+    with cowfs.talk_inside("sh") as shell:
+        shell.ask("true")
+        daemon = cowfs.json("status")["pid"]
+        os.kill(daemon, signal.SIGKILL)
+        outside = cowfs.at(sandbox.root)
+        assert wait_until(lambda: not os.path.exists(f"/proc/{daemon}"))
+        assert outside.json("status")["runs"] == [1]
+        assert shell.ask(f"cat {project}/a") == "a0\n"
+
+
+def test_the_user_is_told_of_history_in_the_other_store(sudoer, project):
+    sudoer.outside(SMALL_TREE)
+    sudoer.under("sudo").mount(project)
+    sudoer("unmount")
+    sudoer.inside("rm a")
+    assert f"/var/lib/cowfs/{USER.uid}" in sudoer("undo").stderr

@@ -65,9 +65,12 @@ def test_environment_and_process_settings(mounted):
 
 def test_a_terminal_is_kept_and_control_c_arrives_once(mounted):
     program = """
-import os, signal
+import os, select, signal
 signal.signal(signal.SIGINT, lambda *_: os.write(1, b"interrupted\\n"))
 print("foreground", os.tcgetpgrp(os.open("/dev/tty", os.O_RDWR)) == os.getpgrp(), os.isatty(0), os.isatty(1))
+# Python runs no handler for a signal that comes just before a blocking read.
+while not select.select([0], [], [], 0.05)[0]:
+    pass
 print("read", input().upper())
 """
     with mounted.talk_inside("python", "-c", program, terminal=True) as terminal:
