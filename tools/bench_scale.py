@@ -1,7 +1,8 @@
 """How time, memory and descriptors grow with history. Run as root: python tools/bench_scale.py [SIZE...]
 
 Each size gets a fresh store and folder. A quarter of the changes each create a file, write to it, rename it, and
-then overwrite or delete it. With --creates, every change makes a file, which is the worst case for memory.
+then overwrite or delete it. With --creates, every change makes a file, which is the worst case for memory,
+and the rollback is left out.
 """
 
 import argparse
@@ -52,6 +53,12 @@ class Watch(threading.Thread):
                 self.peaks[name] = max(self.peaks[name], value)
 
 
+def time_on_plain_disk(worker: list[str], scratch: str) -> float:
+    folder, start = tempfile.mkdtemp(dir=scratch), time.monotonic()
+    subprocess.run(worker, cwd=folder, check=True)
+    return time.monotonic() - start
+
+
 def measure(changes: int, only_creates: bool) -> dict[str, float]:
     with tempfile.TemporaryDirectory(prefix="cowfs-bench-") as scratch:
         folder = Path(scratch, "folder")
@@ -69,12 +76,14 @@ def measure(changes: int, only_creates: bool) -> dict[str, float]:
             watch.start()
             worker = [sys.executable, os.path.abspath(__file__), "--work", str(changes), *["--creates"] * only_creates]
             figures = {"work s": cowfs("run", "--", *worker)[0], "log s": cowfs("log")[0]}
+            figures["work, times plain"] = figures["work s"] / time_on_plain_disk(worker, scratch)
             figures["status s"], report = cowfs("status", "--json")
             cowfs("run", "--", "touch", "one more")
             figures["undo of one change s"] = cowfs("undo")[0]
             figures |= watch.peaks
-            figures["rollback of all s"] = cowfs("rollback", "--to", "change:0")[0]
-            figures["private MB in it"] = watch.peaks["private MB"]
+            if not only_creates:
+                figures["rollback of all s"] = cowfs("rollback", "--to", "change:0")[0]
+                figures["private MB in it"] = watch.peaks["private MB"]
             watch.over.set()
             watch.join()
             status = json.loads(report)
