@@ -31,7 +31,7 @@ def step_summary(step: Message) -> str:
     counts = [f"{count:,} {noun.removesuffix('s') if count == 1 else noun}" for noun, count in totals.most_common()]
     flags = [step["status"] if step["status"] == "protected" else f"{step['status']}: {step['reason']}"]
     flags += (
-        ["partly taken back" if step.get("partly") else "taken back"] * step["undone"]
+        ["partly taken back" if step["partly"] else "taken back"] * step["undone"]
         + ["interrupted"] * (not step["finished"])
         + ["outside any run"] * step["outside"]
     )

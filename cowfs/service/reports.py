@@ -1,6 +1,7 @@
 """History and sizes, as the reporting commands show them."""
 
 import os
+from collections.abc import Iterable
 
 from cowfs.errors import CowfsError
 from cowfs.linux import fd_path
@@ -24,7 +25,7 @@ def run_report(run: Run, live: list[int]) -> Message:
     }
 
 
-def _step_report(step: Step, tally: Tally | None, run: Run | None) -> Message:
+def _step_report(step: Step, tally: Tally | None, run: Run | None, partly: set[int]) -> Message:
     status, reason = "protected", "every change to a covered file was recorded"
     if run and not run.covered and step.kind is StepKind.COMMAND:
         status, reason = "unprotected", "it ran with --no-mount"
@@ -45,9 +46,14 @@ def _step_report(step: Step, tally: Tally | None, run: Run | None) -> Message:
         "status": status,
         "reason": reason,
         "undone": step.undone,
+        "partly": step.undone and step.id in partly,
         "finished": step.finished,
         "outside": step.outside,
     }
+
+
+def _partly_undone(steps: Iterable[Step]) -> set[int]:
+    return {number for step in steps if step.left_something and not step.undone for number in step.was_undone}
 
 
 def _change_report(seq: int, change: Change) -> Message:
@@ -70,14 +76,11 @@ def serve_log(site: Site, request: Message, caller: Caller) -> Message:
         runs = dict(store.runs.items())
     horizon = store.journal.horizon
     steps = [step for step in store.steps.values() if may_see(store, step, caller)]
-    partly = {number for step in steps if step.left_something and not step.undone for number in step.was_undone}
+    partly = _partly_undone(steps)
     tallies, live = dict(store.journal.tallies.items()), site.live_runs()
     return {
         "runs": [run_report(run, live) for run in runs.values() if caller.privileged or run.uid == caller.uid],
-        "steps": [
-            _step_report(step, tallies.get(step.id), runs.get(step.run)) | {"partly": step.undone and step.id in partly}
-            for step in steps
-        ],
+        "steps": [_step_report(step, tallies.get(step.id), runs.get(step.run), partly) for step in steps],
         "marks": [
             {"name": mark.name, "time_ns": mark.time_ns, "pinned": mark.pinned}
             for mark in store.marks.values()
@@ -97,7 +100,7 @@ def serve_show(site: Site, request: Message, caller: Caller) -> Message:
         store.journal.between(max(tally.first_seq - 1, store.journal.horizon.seq), tally.last_seq) if tally else ()
     )
     return {
-        "step": _step_report(step, tally, store.runs.get(step.run)),
+        "step": _step_report(step, tally, store.runs.get(step.run), _partly_undone(store.steps.values())),
         "changes": [_change_report(seq, change) for seq, change in changes if change.step == number],
     }
 

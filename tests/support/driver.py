@@ -36,6 +36,8 @@ def base_environment(home: Path) -> dict[str, str]:
         for key, value in (("NAME", "test"), ("EMAIL", "test@example.invalid"))
     }
     own = {"HOME": str(home), "PATH": f"{INSTALLED.parent}:{SYSTEM_PATH}", "LANG": "C.UTF-8", "TZ": "UTC"}
+    # Or a `git status` outside would now and then rewrite the index, which is an outside edit.
+    own["GIT_OPTIONAL_LOCKS"] = "0"
     return inherited | identity | own | {"SHELL": "/bin/sh", "TERM": "dumb"}
 
 
