@@ -130,8 +130,9 @@ class Control:
         if request.get("keep") and setting.temporary:
             self._site.ask_keeper({"op": "keep"})
             setting.temporary = False
+        lost = self._site.lost_folders()
         return {
-            "mounted": [to_text(folder) for folder in setting.folders if folder not in self._site.lost_folders()],
+            "mounted": [to_text(folder) for folder in setting.folders if folder not in lost],
             "pid": os.getpid(),
             "mode": "here" if setting.here else "private",
             "rootless": not setting.mounter.is_root,
